@@ -1,0 +1,52 @@
+"""Run NVIDIA cuTile GPU kernels on a CPU. Only the names in `__all__` are public."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilejit.errors import (
+    KernelError,
+    LaunchError,
+    ParseError,
+    TileJitError,
+    UnsupportedError,
+    VerifyError,
+)
+
+if TYPE_CHECKING:
+    from tilejit.ir.reader import load, parse
+    from tilejit.runtime.kernel import compile
+    from tilejit.settings import set_num_threads
+
+__version__ = "0.1.0"
+__all__ = [
+    "KernelError",
+    "LaunchError",
+    "ParseError",
+    "TileJitError",
+    "UnsupportedError",
+    "VerifyError",
+    "compile",
+    "load",
+    "parse",
+    "set_num_threads",
+]
+
+_HOMES = {
+    "compile": "tilejit.runtime.kernel",
+    "load": "tilejit.ir.reader",
+    "parse": "tilejit.ir.reader",
+    "set_num_threads": "tilejit.settings",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tilejit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Tile IR itself: types, ops, readers, printer and verifier. Internal."""

@@ -1,0 +1,57 @@
+"""The format strings of print_tko, taken apart so that no user text reaches printf."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tilejit import limits
+from tilejit.ir import types as t
+
+_DIRECTIVE = re.compile(r"%([^diuoxXeEfFgGaAcsSpn%]*)([diuoxXeEfFgGaAcsSpn%]|\Z)")
+_OPTIONS = re.compile(r"([-+ #0]*)(\d{0,9})(?:\.(\d{0,9}))?[hlLzjt]*")
+
+
+class Directive(NamedTuple):
+    flags: str
+    width: int
+    precision: int | None
+    conversion: str
+
+    def for_element(self, element: t.Element) -> Directive:
+        """A directive that does not suit its tile prints the value in the type's own way."""
+        if isinstance(element, t.Pointer):
+            return self if self.conversion in "diuoxX" else Directive("#", self.width, None, "x")
+        if self.conversion in ("eEfFgGaA" if element.is_float else "diuoxXc"):
+            return self
+        return self._replace(conversion="f" if element.is_float else "d", precision=None)
+
+    def c_format(self) -> str:
+        precision = "" if self.precision is None else f".{self.precision}"
+        length = "ll" if self.conversion in "diuoxX" else ""
+        return f"%{self.flags}{self.width or ''}{precision}{length}{self.conversion}"
+
+
+def split_format(text: str) -> list[str | Directive]:
+    """Literal text and directives, in order. Raises ValueError for a format that is not one."""
+    pieces: list[str | Directive] = []
+    position = 0
+    text = text.partition("\0")[0]
+    for match in _DIRECTIVE.finditer(text):
+        pieces.append(text[position : match.start()])
+        position = match.end()
+        options, conversion = match.groups()
+        if match.group() == "%%":
+            pieces.append("%")
+        elif not conversion:
+            raise ValueError(f"the directive {match.group()!r} has no conversion letter")
+        elif parts := _OPTIONS.fullmatch(options):
+            flags, width, digits = parts.groups()
+            precision = None if digits is None else int(digits or 0)
+            if max(int(width or 0), precision or 0) > limits.PRINT_WIDTH:
+                raise ValueError(f"a width is past the limit of {limits.PRINT_WIDTH}")
+            flags = "".join(sorted(set(flags)))
+            pieces.append(Directive(flags, int(width or 0), precision, conversion))
+        else:  # older text has a bare % for "the value"
+            pieces += [Directive("", 0, None, "s"), options + conversion]
+    return [piece for piece in [*pieces, text[position:]] if piece != ""]

@@ -1,0 +1,168 @@
+"""Reads modules, functions and ops from Tile IR text."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tilejit.errors import Location, ParseError, UnsupportedError
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Block, Dense, Function, Global, Module, Op
+from tilejit.ir.parse_ops import OpParser
+from tilejit.ir.table import OPS
+
+_FUNCTIONS = ("entry", "testing$func")
+_GLOBAL_FLAGS = re.compile(r"(?:(?:public|private|constant)\s+)*")
+
+
+def parse_text(text: str, file: str) -> Module:
+    return _ModuleParser(text, file).parse()
+
+
+class _ModuleParser(OpParser):
+    def __init__(self, text: str, file: str) -> None:
+        super().__init__(text, file)
+        self.module = Module("kernels", file)
+        self.modules_seen = 0
+
+    def parse(self) -> Module:
+        while not self.at_end:
+            self.item()
+        if not (self.modules_seen or self.module.functions or self.module.globals):
+            raise ParseError("there is no Tile IR here", Location(self.file))
+        return self.module
+
+    def item(self) -> None:
+        start = self.position
+        if self.accept("#"):
+            self.word()
+            self.expect("=")
+            self.attribute()
+        elif self.accept("!"):
+            name = self.word()
+            self.expect("=")
+            self.type_aliases[name] = self.type()
+        elif self.at('"'):
+            self.generic_item(start)
+        else:
+            word = self.word("'module', 'entry' or 'global'")
+            name = word.removeprefix("cuda_tile.").removeprefix("builtin.")
+            if name == "module":
+                self.module_item()
+            elif name in _FUNCTIONS:
+                self.function(name == "entry", start)
+            elif name == "global":
+                self.global_item(start)
+            else:
+                self.refuse_item(word, start)
+            self.trailing_location()
+
+    def refuse_item(self, word: str, start: int) -> None:
+        if word.removeprefix("cuda_tile.") in OPS:
+            self.fail(f"'{word}' must be inside an entry", start)
+        if "." in word and not word.startswith("cuda_tile."):
+            raise UnsupportedError(
+                f"'{word}' is not in the cuda_tile dialect", self.location(start)
+            )
+        self.fail(f"expected 'module', 'entry' or 'global', found {word[:40]!r}", start)
+
+    def items(self) -> None:
+        self.modules_seen += 1
+        self.expect("{")
+        self.block_label()
+        with self.nested():
+            while not self.accept("}"):
+                self.item()
+
+    def module_item(self) -> None:
+        if self.at("@"):
+            self.module.name = self.symbol()
+        if self.accept_word("attributes"):
+            self.module_attributes(self.dictionary())
+        self.items()
+
+    def module_attributes(self, attrs: dict[str, Any]) -> None:
+        if isinstance(attrs.get("producer"), str):
+            self.module.producer = attrs["producer"]
+        if isinstance(attrs.get("sym_name"), str):
+            self.module.name = attrs["sym_name"]
+
+    def function(self, is_entry: bool, start: int) -> None:
+        function = Function(self.symbol(), self.location(start), is_entry)
+        args = self.bracketed("()", self.block_argument)
+        if self.accept("->"):
+            function.result_types = self.types()
+        while not self.at("{"):
+            if self.accept_word("attributes"):
+                self.dictionary()
+                continue
+            if not self.accept_word("optimization_hints"):
+                self.expected("'{'")
+            self.expect("=")
+            function.hints = self.hints()
+        function.body = self.region(args, "return")
+        self.module.functions.append(function)
+
+    def global_item(self, start: int) -> None:
+        words = (self.match(_GLOBAL_FLAGS) or [""])[0].split()
+        name, alignment = self.symbol(), 0
+        if self.accept_word("alignment"):
+            self.expect("=")
+            alignment = self.integer()
+        if self.at(":"):
+            self.fail(f"the text gives no initial value for @{name}", start,
+                      "cuTile Rust's printer leaves it out; load the kernel's bytecode")  # fmt: skip
+        value, type = self.dense()
+        flags = "constant" in words, "private" in words
+        self.module.globals.append(
+            Global(name, type, value, alignment, *flags, self.location(start))
+        )
+
+    def generic_item(self, start: int) -> None:
+        word = self.string()
+        name = word.removeprefix("cuda_tile.").removeprefix("builtin.")
+        if name not in ("module", "global", *_FUNCTIONS):
+            self.refuse_item(word, start)
+        self.expect("(", ")")
+        attrs = self.properties()
+        body = Block()
+        if name != "global":
+            self.expect("(")
+            if name == "module":
+                self.items()
+            else:
+                body = self.region([], "return")
+            self.expect(")")
+        attrs |= self.dictionary() if self.at("{") else {}
+        self.expect(":", "(", ")", "->", "(", ")")
+        self.trailing_location()
+        if name == "module":
+            self.module_attributes(attrs)
+        elif not isinstance(attrs.get("sym_name"), str):
+            self.fail(f"'{name}' needs a sym_name", start)
+        elif name == "global":
+            self.generic_global(attrs, start)
+        else:
+            function = Function(attrs["sym_name"], self.location(start), name == "entry")
+            function.body = body
+            if "optimization_hints" in attrs:
+                holder = Op("load_ptr_tko", function.location)
+                function.hints = self.convert(
+                    holder, "optimization_hints", attrs["optimization_hints"]
+                )
+            match attrs.get("function_type"):
+                case (list(), list(results)) if type(attrs["function_type"]) is tuple:
+                    function.result_types = results
+            self.module.functions.append(function)
+
+    def generic_global(self, attrs: dict[str, Any], start: int) -> None:
+        alignment = self.plain(attrs.get("alignment", 0))
+        match attrs.get("value"):
+            case (Dense() as value, t.TileType() as type) if isinstance(alignment, int):
+                flags = "constant" in attrs, attrs.get("symbol_visibility") == "private"
+                location = self.location(start)
+                self.module.globals.append(
+                    Global(attrs["sym_name"], type, value, alignment, *flags, location)
+                )
+            case _:
+                self.fail("'global' needs a dense value and a whole alignment", start)

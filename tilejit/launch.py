@@ -1,0 +1,112 @@
+"""What a launch hands to an engine, and the errors with which either engine answers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tilejit.errors import KernelError
+from tilejit.ir.effects import writes
+from tilejit.ir.nodes import Op
+
+Grid = tuple[int, int, int]
+Progress = Callable[[int, int], None]  # blocks done, and blocks in all
+
+
+class Buffer(NamedTuple):
+    """Memory that a kernel may touch: an argument, an array in a list, or a global."""
+
+    name: str  # as messages say it, such as "argument 'x'"
+    address: int  # of its first element
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    itemsize: int
+    writable: bool
+    owner: Any = None  # keeps the memory alive
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, and the one past its highest."""
+        if 0 in self.shape:
+            return self.address, self.address
+        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(n for n in reach if n < 0), sum(n for n in reach if n > 0)
+        return self.address + low, self.address + high + self.itemsize
+
+
+class Launch(NamedTuple):
+    grid: Grid
+    values: Sequence[int]  # for each parameter, its address or its bits, unsigned
+    # One for each pointer parameter, in order; then one for each global of the module; then any
+    # that only pointers stored in memory lead to.
+    buffers: Sequence[Buffer]
+    timeout: float | None = None
+    progress: Progress | None = None
+
+
+def write_output(text: str) -> None:
+    """Kernel output goes through sys.stdout, where pytest and notebooks look for it."""
+    if sys.stdout is not None:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
+        sys.stdout.flush()
+
+
+def _verb(op: Op) -> str:
+    return "updates" if "atomic" in op.name else "writes" if writes(op) else "reads"
+
+
+def out_of_bounds(op: Op, block: Grid, address: int, buffer: Buffer | None) -> KernelError:
+    """`buffer` is the one that the pointer derives from, if that is known."""
+    start = f"out of bounds: block {block} {_verb(op)}"
+    if buffer is None:
+        place = f"address {address % (1 << 64):#x}, which is in none of the launch's arrays"
+        return KernelError(f"{start} {place}", op.location)
+    offset = (address - buffer.address + (1 << 63)) % (1 << 64) - (1 << 63)
+    low, high = ((end - buffer.address) // buffer.itemsize for end in buffer.span)
+    valid = f"valid elements are {low} to {high - 1}" if high > low else "it is empty"
+    message = f"{start} element {offset // buffer.itemsize} of {buffer.name}; {valid}"
+    notes = []
+    if len(buffer.shape) > 1:
+        notes.append(f"elements are counted through memory; the array's shape is {buffer.shape}")
+    return KernelError(message, op.location, notes)
+
+
+def read_only(op: Op, block: Grid, buffer: Buffer) -> KernelError:
+    return KernelError(f"block {block} {_verb(op)} {buffer.name}, which is read-only", op.location)
+
+
+def misaligned(op: Op, block: Grid, address: int) -> KernelError:
+    message = f"block {block} {_verb(op)} address {address:#x}, which is not aligned for an atomic"
+    return KernelError(message, op.location)
+
+
+def bad_piece(op: Op, block: Grid, axis: int, index: int) -> KernelError:
+    """For `extract` and `insert`."""
+    part, whole = (op.result, op["source"]) if op.name == "extract" else (op["source"], op.result)
+    last = whole.shape[axis] // part.shape[axis] - 1
+    message = (
+        f"out of bounds: block {block} asks '{op.name}' for piece {index} along axis {axis}; "
+        f"valid pieces are 0 to {last}"
+    )
+    return KernelError(message, op.location, ["the indices count pieces, not elements"])
+
+
+def bad_step(op: Op, block: Grid, step: int) -> KernelError:
+    message = f"block {block} runs a 'for' with step {step}; the step must be positive"
+    return KernelError(message, op.location)
+
+
+def failed_assertion(op: Op, block: Grid, indices: Sequence[tuple[int, ...]]) -> KernelError:
+    """Prints a line for each false element, as a GPU does, and returns the error."""
+    text = op.attrs["message"] or "assertion failed"
+    write_output("".join(f"block {block}, element {list(index)}: {text}\n" for index in indices))
+    where = f", element {list(indices[0])}" if indices[0] else ""
+    more = f" and {len(indices) - 1} more" if len(indices) > 1 else ""
+    said = f": {op.attrs['message']}" if op.attrs["message"] else ""
+    return KernelError(f"assertion failed in block {block}{where}{more}{said}", op.location)
+
+
+def timed_out(seconds: float) -> KernelError:
+    return KernelError(f"the kernel was stopped after {seconds:g} seconds")

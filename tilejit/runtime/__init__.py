@@ -1,0 +1,1 @@
+"""Compiles, binds and launches kernels. Internal."""
