@@ -1,0 +1,1 @@
+"""The commands, one file each. Internal: only the command line is public."""

@@ -49,6 +49,10 @@ def _read_line(file: str, line: int) -> str:
         return ""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def diagnostic(
     message: str, location: Location | None, notes: Iterable[str] = (), kind: str = "error"
 ) -> str:
