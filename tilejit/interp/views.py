@@ -1,0 +1,73 @@
+"""Which address each lane of a memory op refers to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tilejit.interp.numbers import Array, index
+from tilejit.ir import types as t
+from tilejit.ir.checks import pointee
+from tilejit.ir.effects import address_of
+from tilejit.ir.nodes import Op
+
+
+class Tensor(NamedTuple):
+    """The value of a tensor_view, and of each view of it."""
+
+    base: Array
+    shape: list[int]
+    strides: list[int]
+
+
+class Lanes(NamedTuple):
+    """The lanes of an op that touch memory. All but `live` list them flat, in row-major order."""
+
+    element: t.Scalar
+    live: Array  # a mask of the tile's shape
+    address: Array
+    origin: Array  # one number if it is the same for all
+    nibble: Array = None  # for 4-bit elements: 0 is the byte's low half
+
+
+def make_tensor(op: Op, base: Array, *dynamic: Array) -> Tensor:
+    type = op.result.type
+    assert isinstance(type, t.TensorView)
+    given = (int(index(bits, op.inputs[-1].element)) for bits in dynamic)
+    shape = [size or max(next(given), 0) for size in type.shape]
+    return Tensor(base, shape, [stride or next(given) for stride in type.strides])
+
+
+def index_space(view: t.TileView, tensor: Tensor) -> list[int]:
+    return [-(-tensor.shape[dim] // n) for dim, n in zip(view.dim_map, view.steps, strict=True)]
+
+
+def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
+    view = op["view"].view
+    element, live, offset = view.tensor.element, np.True_, np.int64(0)
+    for axis, (size, dim) in enumerate(zip(view.tile, view.dim_map, strict=True)):
+        position, extent = (
+            index(indices[axis], op.operands["index"][axis].element),
+            tensor.shape[dim],
+        )
+        if axis == view.sparse_dim:
+            inside = (position >= 0) & (position < extent)
+        else:
+            first, lane = int(position) * view.steps[axis], np.arange(size)
+            inside = (lane < extent - first) & (first >= 0)
+            position = lane + (first if 0 <= first < extent else 0)
+        live = live[..., None] & inside
+        offset = offset[..., None] + position * tensor.strides[dim]
+    offset = offset[live]
+    distance = offset >> 1 if element.bits == 4 else offset * element.bytes
+    address = tensor.base["address"] + distance.view(np.uint64)
+    nibble = (offset & 1).astype(np.uint8) if element.bits == 4 else None
+    return Lanes(element, live, address, tensor.base["origin"], nibble)
+
+
+def pointer_lanes(op: Op, pointers: Array, mask: Array | None) -> Lanes:
+    element = pointee(address_of(op))
+    live = np.ones(pointers.shape, bool) if mask is None else np.asarray(mask != 0)
+    nibble = (np.flatnonzero(live) & 1).astype(np.uint8) if element.bits == 4 else None
+    return Lanes(element, live, pointers["address"][live], pointers["origin"][live], nibble)
