@@ -1,0 +1,1 @@
+"""All that touches cuda.tile, torch or CuPy."""

@@ -1,0 +1,7 @@
+"""Importing this module makes `cuda.tile.launch` run kernels on the CPU."""
+
+from tilejit.cutile.backend import disable, enable
+
+__all__ = ["disable", "enable"]
+
+enable()

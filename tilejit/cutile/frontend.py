@@ -1,0 +1,122 @@
+"""Runs cuda.tile's front end, once for each signature of a kernel."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from tilejit.cutile import versions
+from tilejit.cutile.binding import Binding, GpuArrayError
+from tilejit.cutile.signature import kernel_signature
+from tilejit.errors import LaunchError, Location, launch_error
+from tilejit.ir.nodes import Bounded
+from tilejit.ir.reader import parse
+from tilejit.launch import Buffer
+from tilejit.runtime.kernel import Kernel
+
+CAPABILITY = (10, 0)  # the oldest GPU that has every dtype
+_SIGNATURES_KEPT = 1024  # for each kernel
+hooked = False  # whether `ct.kernel._compile` leads to `compile_bytecode`; the backend sets it
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire,
+    after_in_parent=_lock.release,
+    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
+def compile_bytecode(
+    kernel: Any, signature: Any, context: Any, compute_capability: tuple[int, int] | None = None
+) -> tuple[bytes, str, None, list[Any]]:
+    """`ct.kernel._compile`, with bytecode in place of the cubin."""
+    major, minor = compute_capability or CAPABILITY
+    result = versions.load()._compile.compile_tile(
+        kernel._annotated_function,
+        (signature,),
+        f"sm_{major}{minor}",
+        kernel._compiler_options,
+        context,
+        bytecode_version=None if hooked else versions.newest_bytecode(),
+        return_bytecode=True,
+        return_cubin=False,
+    )
+    return bytes(result.bytecode), result.kernel_signatures[0].symbol, None, []
+
+
+@functools.lru_cache(maxsize=64)  # `replace_hints` makes new kernels with the same bytecode
+def _read(bytecode: bytes, file: str, negative_strides: bool) -> Kernel:
+    module = parse(bytecode, file)
+    if negative_strides:
+        # The front end insists on promising that no stride is negative; take the promise back.
+        for op in module.entries[0].body.walk():
+            if op.name == "assume" and isinstance(op.attrs["predicate"], Bounded):
+                op.attrs["predicate"] = Bounded(None, None)
+    return Kernel(module, None, None)
+
+
+class Compilations:
+    """What tilejit keeps on a `ct.kernel`, for as long as that lives. It holds no array."""
+
+    def __init__(self, kernel: Any) -> None:
+        with versions.blame_untested():
+            self.hints = versions.parameter_hints(kernel)
+            code = kernel._annotated_function.pyfunc.__code__
+        self.location = Location(code.co_filename, code.co_firstlineno)
+        self.flat_hints = [(hint.constant, hint.integer_bits) for hint in self.hints.values()]
+        self.by_signature: dict[Any, Kernel] = {}
+        self.repeats: dict[Any, Any] = {}  # the launcher's
+
+    def bind(self, args: Sequence[Any], convention: Any = None) -> Binding:
+        try:
+            return Binding(self.hints, args, versions.specialises_unit_axes(convention))
+        except LaunchError as error:
+            if not isinstance(error, GpuArrayError):
+                error.location = error.location or self.location
+            raise
+
+    def compiled(self, kernel: Any, binding: Binding) -> Kernel:
+        key = binding.specs, binding.negative_strides
+        if found := self.by_signature.get(key):
+            return found
+        with _lock:
+            if key not in self.by_signature:
+                if len(self.by_signature) >= _SIGNATURES_KEPT:
+                    del self.by_signature[next(iter(self.by_signature))]
+                self.by_signature[key] = self._compile(kernel, binding)
+            return self.by_signature[key]
+
+    def _compile(self, kernel: Any, binding: Binding) -> Kernel:
+        run = kernel._compile if hooked else functools.partial(compile_bytecode, kernel)
+        with versions.blame_untested():
+            signature = kernel_signature(binding.specs)
+            context = versions.load()._cext.default_tile_context
+            bytecode, *_ = run(signature, context, *versions.capability_arguments(CAPABILITY))
+            compiled = _read(bytecode, self.location.file, binding.negative_strides)
+            if len(compiled.function.body.args) != len(binding.values):
+                raise LaunchError("the kernel's parameters are not laid out as tilejit expects")
+        return compiled
+
+
+def compilations(kernel: Any) -> Compilations:
+    if not isinstance(kernel, versions.load().kernel):
+        message = f"the kernel is {type(kernel).__name__}, expected a function under @ct.kernel"
+        raise launch_error(TypeError, message)
+    state = vars(kernel)
+    return state.get("_tilejit") or state.setdefault("_tilejit", Compilations(kernel))
+
+
+def bind_kernel(
+    kernel: Any, args: Sequence[Any]
+) -> tuple[Kernel, list[int], list[Buffer], list[Buffer]]:
+    """The kernel compiled for `args`, and what its `make_launch` takes after the grid."""
+    known = compilations(kernel)
+    binding = known.bind(args)
+    return known.compiled(kernel, binding), binding.values, binding.buffers, binding.indirect
+
+
+def parameter_constraints(kernel: Any, args: Sequence[Any], convention: Any, /) -> list[Any]:
+    """What `KernelSignature.from_kernel_args` asks the native extension for."""
+    return [spec.constraint() for spec in compilations(kernel).bind(args, convention).specs]
