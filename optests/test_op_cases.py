@@ -1,0 +1,83 @@
+import platform
+
+import pytest
+from op_cases import load_cases
+from op_coverage import INDEX, elements, index_text, uses
+
+import tilejit
+from tilejit.ir import types as t
+from tilejit.ir.table import OPS
+
+OLDER_CPUS = ["x86-64", "haswell"] if platform.machine() == "x86_64" else []
+
+
+def can_run(cpu):
+    from llvmlite import binding
+
+    return cpu != "haswell" or binding.get_host_cpu_features().get("avx2")
+
+
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("engine", ["interp", "jit", *OLDER_CPUS])
+def test_case(case, engine, capsys, monkeypatch):
+    if engine in OLDER_CPUS:
+        if not can_run(engine):
+            pytest.skip(f"this CPU cannot run code for {engine}")
+        monkeypatch.setenv("TILEJIT_CPU", engine)
+        engine = "jit"
+    kernel = tilejit.compile(tilejit.parse(case.text, case.name), engine=engine)
+    arguments, error = case.arguments(), None
+    try:
+        for _ in range(case.launches):
+            kernel.launch(case.grid, *arguments)
+    except tilejit.KernelError as failure:
+        error = failure.message
+    case.check(arguments, capsys.readouterr().out, error)
+
+
+def test_no_case_passes_when_nothing_runs():
+    for case in load_cases():
+        with pytest.raises(AssertionError):
+            case.check(case.arguments())
+
+
+def test_every_op_has_a_case():
+    assert sorted(uses()) == sorted(OPS)
+
+
+def test_every_type_has_a_case():
+    seen = {element for found in uses().values() for _, op in found for element in elements(op)}
+    assert seen == {*t.SCALARS, "ptr"}
+
+
+def test_every_elementwise_op_has_a_case_for_each_type_it_takes():
+    missing = []
+    for name, spec in OPS.items():
+        if spec.role == "elementwise":
+            seen = set().union(*(elements(op) for _, op in uses()[name]))
+            fields = [*spec.operands.values(), *spec.results.values()]
+            for element in t.SCALARS.values():
+                taken = any(f.constraint.accepts(t.TileType((2,), element)) for f in fields)
+                if taken and element.name not in seen and (name, element) != ("select", t.I4):
+                    missing.append((name, element))
+    assert missing == [("itof", t.E8M0)]  # which the verifier refuses
+
+
+def test_every_mode_and_flag_has_a_case():
+    missing = []
+    for name, spec in OPS.items():
+        for key, attr in spec.attrs.items():
+            wanted = (
+                (False, True) if attr.kind in ("flag", "bool") else attr.allowed or attr.choices
+            )
+            seen = [op.attrs[key] for _, op in uses()[name]]
+            missing += [(name, key, value) for value in wanted if value not in seen]
+    assert missing == []
+
+
+def test_every_padding_has_a_case():
+    assert {op["view"].view.padding for _, op in uses()["load_view_tko"]} == {None, *t.PADDINGS}
+
+
+def test_the_index_is_current():
+    assert INDEX.read_text() == index_text(), "run: python optests/op_coverage.py"
