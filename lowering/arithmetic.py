@@ -1,0 +1,82 @@
+"""The float operations whose results are exactly specified, in every rounding mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilejit.ir import types as t
+from tilejit.lowering.builder import V
+from tilejit.lowering.math import avx512
+from tilejit.lowering.math.basics import as_float, exact_sum, magnitude, out_of_line
+
+BASIC: dict[str, Callable[..., V]] = {
+    "addf": V.__add__,
+    "subf": V.__sub__,
+    "mulf": V.__mul__,
+    "divf": V.__truediv__,
+    "fma": lambda x, y, z: x.intrinsic("fma", y, z),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+}
+_LLVM_MODES = {"zero": 0, "nearest_even": 1, "positive_inf": 2, "negative_inf": 3}
+
+
+def basic(name: str, operands: list[V], element: t.Element, mode: str) -> V:
+    """The result for widened operands, such that narrowing it in `mode` rounds correctly."""
+    if name == "divf" and mode == "approx":
+        x, y = operands
+        return x / (magnitude(y) > 2.0**126).select(y.like(math.inf).intrinsic("copysign", y), y)
+    if mode in ("zero", "positive_inf", "negative_inf"):
+        return out_of_line(f"{name}.{mode}", lambda *xs: _directed(name, xs, mode), *operands)
+    if name == "fma" and element.bits == 16:
+        return _fma_to_odd(operands, element)
+    return BASIC[name](*operands)
+
+
+def _directed(name: str, operands: tuple[V, ...], mode: str) -> V:
+    b = operands[0].b
+
+    def pinned(value: V) -> V:
+        """LLVM moves arithmetic across a change of mode, but not volatile accesses."""
+        slot = b.stack(value.type)
+        b.do(f"store volatile {value}, {slot}")
+        return b.emit(value.kind, value.lanes, f"load volatile {value.type}, {slot}")
+
+    b.call("llvm.set.rounding", "void", [b.i32(_LLVM_MODES[mode])])
+    result = pinned(BASIC[name](*map(pinned, operands)))
+    b.call("llvm.set.rounding", "void", [b.i32(_LLVM_MODES["nearest_even"])])
+    return result
+
+
+def _fma_to_odd(operands: list[V], element: t.Element) -> V:
+    """Of the two floats around an inexact result, the odd one, which is never a 16-bit tie."""
+    x, y, z = operands
+    if x.b.target.avx512:
+        down, up = (avx512.fma_rounded(x, y, z, way) for way in ("negative_inf", "positive_inf"))
+        return (down.as_int() & 1).eq(0).select(up, down)
+    if element is t.BF16:  # its products can leave a float's range
+        x, y, z = (value.cast("fpext", "double") for value in operands)
+    total, error = exact_sum(x * y, z)
+    bits = total.as_int()
+    overshot = (bits ^ error.as_int()) >> total.bits - 1
+    return error.compare("one", 0).select(as_float(bits - overshot | 1), total)
+
+
+def extremum(x: V, y: V, larger: bool, propagate_nan: bool) -> V:
+    """The maximum or minimum, where -0 is less than +0."""
+    if x.known is not None:
+        x, y = y, x
+    if y.known is not None and not math.isnan(y.known):
+        wins_ties = y.known != 0 or (math.copysign(1, y.known) > 0) == larger
+        predicate = ("u" if propagate_nan else "o") + ("g" if larger else "l")
+        return x.compare(predicate + ("t" if wins_ties else "e"), y).select(x, y)
+    if not x.b.target.avx512:
+        return x.intrinsic(("maximum" if larger else "minimum") + "num" * (not propagate_nan), y)
+
+    def pick(first: V, second: V) -> V:
+        return avx512.instruction("range", first, second, control=4 + larger)
+
+    if propagate_nan:
+        return x.compare("uno", y).select(math.nan, pick(x, y))
+    # The instruction skips only quiet NaNs, and it makes a NaN quiet.
+    return pick(pick(x, x), pick(y, y))
