@@ -13,6 +13,7 @@ from tilejit.ir.nodes import Op
 from tilejit.lowering import arithmetic, convert, integers
 from tilejit.lowering.builder import V
 from tilejit.lowering.elements import register_kind
+from tilejit.lowering.math import exponential, hyperbolic, logarithm, power, trigonometry
 from tilejit.lowering.math.basics import flush_subnormal
 
 
@@ -149,8 +150,17 @@ _float_rule("maxf minf", 3, _extremum)
 _float_rule("ceil floor", 2, lambda op, x: x.intrinsic(op.name))
 _float_rule("remf", 300, lambda op, x, y: x.op("frem", y))
 
-_float_rule("exp exp2 log log2 sin cos tan sinh cosh tanh pow atan2", 15,
-            lambda op, x, *rest: x.intrinsic(op.name, *rest))
-_float_rule("rsqrt", 8, lambda op, x: 1 / x.intrinsic("sqrt"))
-_float_rule("fpowi", 100, lambda op, x, n: x.intrinsic("pow", n.cast("sitofp", x.kind)))
+_float_rule("exp", 12, lambda op, x: exponential.exp(x))
+_float_rule("exp2", 10, lambda op, x: exponential.exp2(x, op.attrs["flush_to_zero"]), flushes=True)
+_float_rule("log log2", 12, lambda op, x: logarithm.log(x, base_two=op.name == "log2"))
+_float_rule("tanh", 18, lambda op, x: hyperbolic.tanh(x))
+_float_rule("sinh", 40, lambda op, x: hyperbolic.sinh(x))
+_float_rule("cosh", 40, lambda op, x: hyperbolic.cosh(x))
+_float_rule("sin cos", 18, lambda op, x: trigonometry.circular(op.name, x))
+_float_rule("tan", 130, lambda op, x: trigonometry.circular(op.name, x))
+_float_rule("atan2", 50, lambda op, y, x: trigonometry.atan2(y, x))
+_float_rule("rsqrt", 6, lambda op, x: power.rsqrt(_flushed(x, op.attrs["flush_to_zero"])),
+            flushes=True)
+_float_rule("pow", 130, lambda op, x, y: power.float_power(x, y))
+_float_rule("fpowi", 130, lambda op, x, n: power.integer_power(x, n))
 # fmt: on

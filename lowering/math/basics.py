@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilejit.lowering.builder import Operand, V
-from tilejit.lowering.math import avx512
 
 Pair = tuple[V, V]  # an unevaluated sum, which holds about twice the precision
 
@@ -73,6 +72,12 @@ def polynomial(x: V, coefficients: Sequence[Operand]) -> V:
     return functools.reduce(lambda sum, c: mul_add(sum, x, c), reversed(lower), x.like(highest))
 
 
+def odd_polynomial(x: V, coefficients: Sequence[float]) -> V:
+    """x + x**3 P(x**2)."""
+    square = x * x
+    return mul_add(x, square * polynomial(square, coefficients), x)
+
+
 def exact_sum(x: V, y: V) -> Pair:
     total = x + y
     y_part = total - x
@@ -114,22 +119,16 @@ def divide_pairs(numerator: Pair, denominator: Pair) -> Pair:
     return quotient, mul_add(-quotient, denominator[1], rest) * inverse
 
 
-def nearest_integer(x: V, factor: float = 1) -> tuple[V, V]:
-    """An integer next to `x * factor`: as a float, and in the low bits of an integer."""
-    shift = 1.5 * 2.0 ** fraction_bits(x)  # floats of this size are one apart
+def nearest_integer(x: V, factor: float = 1, offset: int = 0) -> tuple[V, V]:
+    """An integer next to `x * factor`: as a float, and with `offset` in an integer's low bits."""
+    shift = 1.5 * 2.0 ** fraction_bits(x) + offset  # floats of this size are one apart
     shifted = x + shift if factor == 1 else mul_add(x, factor, shift)
     return shifted - shift, shifted.as_int()
 
 
-def scale(x: V, power: V, power_bits: V) -> V:
-    """`x * 2**power`, for x near 1 and a power from `nearest_integer` up to twice the bias."""
-    if x.b.target.avx512:
-        return avx512.instruction("scalef", x, power)
-    half = power_bits >> 1
-    first, second = (
-        as_float(part + exponent_bias(x) << fraction_bits(x)) for part in (half, power_bits - half)
-    )
-    return x * first * second
+def in_double(compute: Callable[..., V], *operands: V) -> V:
+    wide = (operand.cast("fpext", "double") for operand in operands)
+    return compute(*wide).cast("fptrunc", operands[0].kind)
 
 
 def out_of_line(name: str, compute: Callable[..., V], *operands: V) -> V:
