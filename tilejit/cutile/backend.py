@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tilejit.cutile import frontend, gpu, launcher, tuning, versions
+from tilejit.cutile import frontend, gpu, launcher, pretend_gpu, tuning, versions
 
 _undo: list[Callable[[], None]] = []
 
@@ -35,7 +35,7 @@ def _install(tile: Any) -> None:
     _replace_everywhere(extension, "launch", launcher.launch)
     _replace_everywhere(tuner, "exhaustive_search", tuning.with_first_mode(tuner.exhaustive_search))
     answers: list[tuple[Any, str, Callable[..., Any]]] = [
-        (extension, "get_compute_capability", lambda *_, **__: frontend.CAPABILITY),
+        (extension, "get_compute_capability", lambda *_, **__: pretend_gpu.CAPABILITY),
         (extension, "get_parameter_constraints_from_pyargs", frontend.parameter_constraints),
         (extension, "_benchmark", tuning.benchmark),
         (extension, "_synchronize_context", lambda: None),

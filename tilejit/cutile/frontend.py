@@ -10,14 +10,14 @@ from typing import Any
 
 from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
+from tilejit.cutile.negative_strides import allow_negative_strides
+from tilejit.cutile.pretend_gpu import CAPABILITY
 from tilejit.cutile.signature import kernel_signature
 from tilejit.errors import LaunchError, Location, launch_error
-from tilejit.ir.nodes import Bounded
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
 from tilejit.runtime.kernel import Kernel
 
-CAPABILITY = (10, 0)  # the oldest GPU that has every dtype
 _SIGNATURES_KEPT = 1024  # for each kernel
 hooked = False  # whether `ct.kernel._compile` leads to `compile_bytecode`; the backend sets it
 _lock = threading.RLock()
@@ -50,10 +50,7 @@ def compile_bytecode(
 def _read(bytecode: bytes, file: str, negative_strides: bool) -> Kernel:
     module = parse(bytecode, file)
     if negative_strides:
-        # The front end insists on promising that no stride is negative; take the promise back.
-        for op in module.entries[0].body.walk():
-            if op.name == "assume" and isinstance(op.attrs["predicate"], Bounded):
-                op.attrs["predicate"] = Bounded(None, None)
+        allow_negative_strides(module)
     return Kernel(module, None, None)
 
 

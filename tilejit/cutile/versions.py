@@ -10,7 +10,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tilejit.errors import TileJitError, UnsupportedError
@@ -76,8 +76,12 @@ def version() -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else (sys.maxsize,)
 
 
-def supply_extension(name: str, directories: Sequence[str]) -> None:
-    """Where the native extension is missing or made for another platform, stand in for it."""
+def make_importable() -> None:
+    """Refuse a version that cannot work, and stand in for a native extension that is missing."""
+    name, directories = _installation()
+    if version() < OLDEST:
+        message = f"cuda-tile {name} is too old: tilejit needs {_dotted(OLDEST)} or later"
+        raise _NotInstalled(message, notes=["upgrade it with: pip install --upgrade cuda-tile"])
     if _EXTENSION in sys.modules or importlib.machinery.PathFinder.find_spec("_cext", directories):
         return
     if name != WITHOUT_EXTENSION:
@@ -92,11 +96,7 @@ def supply_extension(name: str, directories: Sequence[str]) -> None:
 @functools.cache
 def load() -> Any:
     """Import cuda.tile, with the modules that it would import only at the first launch."""
-    name, directories = _installation()
-    if version() < OLDEST:
-        message = f"cuda-tile {name} is too old: tilejit needs {_dotted(OLDEST)} or later"
-        raise _NotInstalled(message, notes=["upgrade it with: pip install --upgrade cuda-tile"])
-    supply_extension(name, directories)
+    make_importable()
     with blame_untested():
         tile: Any = importlib.import_module("cuda.tile")
         tile._cext = sys.modules[_EXTENSION]

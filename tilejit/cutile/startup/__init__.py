@@ -1,0 +1,1 @@
+"""On PYTHONPATH under `tilejit exec`, so it must hold nothing but sitecustomize."""
