@@ -16,6 +16,7 @@ def flash_attention_kernel(
     v: ct.Array,
     out: ct.Array,
     scale: float,
+    past: int,
     CAUSAL: ct.Constant[bool],
     TM: ct.Constant[int],
     TN: ct.Constant[int],
@@ -25,12 +26,13 @@ def flash_attention_kernel(
     shared_head = head // (q.shape[1] // k.shape[1])
     queries = ct.load(q, (batch, head, block, 0), (1, 1, TM, DEPTH), padding_mode=ZERO)
     queries = queries.reshape((TM, DEPTH))
-    positions = block * TM + ct.arange(TM, dtype=ct.int32)[:, None]
+    first = past + block * TM
+    positions = first + ct.arange(TM, dtype=ct.int32)[:, None]
 
     # Every query of this block sees the keys before `seen_by_all`; none sees those from `end` on.
     seen_by_all = end = k.shape[2]
     if CAUSAL:
-        seen_by_all, end = min(end, block * TM + 1), min(end, (block + 1) * TM)
+        seen_by_all, end = min(end, first + 1), min(end, first + TM)
 
     peak = ct.full((TM, 1), -math.inf, ct.float32)
     total = ct.zeros((TM, 1), ct.float32)
@@ -66,14 +68,18 @@ def flash_attention(
     out: Any,
     causal: bool = False,
     tile: tuple[int, int] = (128, 128),
+    past: int = 0,
     stream: Any = None,
 ) -> None:
-    """Arrays are (batch, head, position, depth). Several heads of q may share one of k and v."""
+    """Arrays are (batch, head, position, depth). Several heads of q may share one of k and v.
+
+    With a cache of keys and values, `past` is the position of the first query.
+    """
     batches, heads, length, depth = q.shape
     scale = math.log2(math.e) / math.sqrt(depth)  # for exp2 in place of exp
     constants = (causal, *tile, 1 << (depth - 1).bit_length())
     grid = (ct.cdiv(length, tile[0]), heads, batches)
-    ct.launch(stream, grid, flash_attention_kernel, (q, k, v, out, scale, *constants))
+    ct.launch(stream, grid, flash_attention_kernel, (q, k, v, out, scale, past, *constants))
 
 
 if __name__ == "__main__":

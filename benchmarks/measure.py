@@ -1,0 +1,67 @@
+"""Check one workload against its peers, then time them all."""
+
+from dataclasses import dataclass, field
+
+from benchmarks import machine
+from benchmarks.timing import Effort, Side, environment, race
+from benchmarks.workload import Case
+
+OURS, UNCHECKED = "tilejit", "tilejit unchecked"
+
+
+@dataclass
+class Result:
+    """Times are in seconds."""
+
+    kind: str
+    name: str
+    threads: int
+    ours: float
+    eager: dict[str, float]
+    compiled: dict[str, float] = field(default_factory=dict)
+    unchecked: float | None = None
+    flops: int = 0
+    traffic: int = 0
+
+    @property
+    def peer(self) -> str:
+        return min(self.eager, key=self.eager.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.eager[self.peer] / self.ours
+
+
+def measure(
+    kind: str, name: str, case: Case, threads: int, effort: Effort, thorough: bool = False
+) -> Result:
+    """`thorough` adds the peers that compile, and our own kernel without bounds checks."""
+    machine.use_threads(threads)
+    compiled = case.compiled if thorough else {}
+    sides = {OURS: Side(case.ours)}
+    sides |= {peer: Side(call, league="eager") for peer, call in case.eager.items()}
+    sides |= {peer: Side(call, league="compiled") for peer, call in compiled.items()}
+    case.ours()
+    if "Numba" in compiled:
+        import numba
+
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        machine.use_threads(threads)  # starting Numba's OpenMP pool can change torch's count
+    for peer, call in (case.eager | compiled).items():
+        case.check(peer, call)
+    if thorough:
+        sides[UNCHECKED] = Side(case.ours, {"TILEJIT_CHECK": "off"})
+        with environment(sides[UNCHECKED].settings):
+            case.ours()
+    best = race(sides, effort if threads > 1 else effort._replace(pause=0))
+    return Result(
+        kind,
+        name,
+        threads,
+        best[OURS],
+        {peer: best[peer] for peer in case.eager},
+        {peer: best[peer] for peer in compiled},
+        best.get(UNCHECKED),
+        case.flops,
+        case.traffic,
+    )

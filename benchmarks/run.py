@@ -1,0 +1,38 @@
+"""Time tilejit beside NumPy, torch, torch.compile and Numba."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from tilejit import settings
+
+# In place of this script's own folder, whose module names are not meant to be top-level.
+sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+
+@click.command(help=__doc__)
+@click.option(
+    "-k", "pattern", default="", help="Only the names that match this regular expression."
+)
+@click.option("--threads", type=click.IntRange(min=1), help="For every side.  [default: all]")
+@click.option("--quick", is_flag=True, help="Eager peers only, few repeats, no one-thread run.")
+@click.option("--publish", is_flag=True, help="Write the docs' table and the README's chart.")
+def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
+    if publish and (pattern or quick):
+        raise click.UsageError("--publish needs the whole run: leave out -k and --quick")
+    try:
+        names = re.compile(pattern, re.IGNORECASE)
+    except re.error as error:
+        raise click.BadParameter(str(error), param_hint="-k") from None
+    # OpenBLAS reads this as NumPy loads; an inherited value can hold it to a slow kernel.
+    os.environ.pop("OPENBLAS_CORETYPE", None)
+    from benchmarks import suite
+
+    sys.exit(suite.run(names, threads or settings.num_threads(), quick, publish))
+
+
+if __name__ == "__main__":
+    main()

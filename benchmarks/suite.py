@@ -1,0 +1,82 @@
+"""One run of the benchmark, printed as it goes."""
+
+import re
+import subprocess
+import sys
+import time
+
+import tilejit.cpu
+from benchmarks import ROOT, machine, report
+from benchmarks.measure import measure
+from benchmarks.probes import PROBES, run_probe
+from benchmarks.targets import judge
+from benchmarks.timing import Effort
+from benchmarks.workload import Unavailable, Workload, WrongResult
+from benchmarks.workloads import WORKLOADS
+
+FULL = Effort(rounds=4, turn=0.04, pause=0.05)
+QUICK = Effort(rounds=3, turn=0.03, pause=0.04)
+ONE_THREAD = Effort(rounds=2, turn=0.04, pause=0)
+FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
+
+
+def _measure(workload: Workload, threads: int, quick: bool) -> report.Runs:
+    machine.use_threads(threads)
+    subject = (workload.kind, workload.name, workload.build())
+    runs = [measure(*subject, threads, QUICK if quick else FULL, thorough=not quick)]
+    if threads > 1 and not quick:
+        runs.append(measure(*subject, 1, ONE_THREAD))
+    return runs
+
+
+def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> int:
+    """The exit status: 1 if a kernel failed or was wrong. A missed target is only reported."""
+    workloads = [workload for workload in WORKLOADS if pattern.search(workload.name)]
+    probes = {name: probe for name, probe in PROBES.items() if pattern.search(name)}
+    if not workloads and not probes:
+        print(f"nothing matches {pattern.pattern!r}; the names are:", file=sys.stderr)
+        print(*(workload.name for workload in WORKLOADS), *PROBES, sep="\n", file=sys.stderr)
+        return 2
+
+    start, failed = time.perf_counter(), False
+    machine.reuse_freed_memory()
+    machine.use_threads(threads)
+    peaks = machine.measure_peaks(threads) if workloads else None
+    preamble = report.setting(machine.describe(), threads, peaks)
+    print(preamble, end="\n\n")
+    if workloads:
+        print(report.text_row(list(report.COLUMNS)), flush=True)
+
+    table = []
+    for workload in workloads:
+        try:
+            table.append(_measure(workload, threads, quick))
+            print(report.text_row(report.cells(table[-1], peaks)), flush=True)
+        except Unavailable as reason:
+            print(f"{workload.name}: skipped: {reason}", flush=True)
+        except FAULTS as error:
+            failed = True
+            print(f"{workload.name}: FAILED: {error}", flush=True)
+    if table:
+        print(f"\n{report.means(table)}\n")
+
+    results = [runs[0] for runs in table]
+    verdicts = list(judge(results))
+    for verdict in verdicts:
+        print(report.verdict_line(verdict), flush=True)
+    for name, probe in probes.items():
+        try:
+            for verdict in run_probe(probe, threads, QUICK if quick else FULL):
+                verdicts.append(verdict)
+                print(report.verdict_line(verdict), flush=True)
+        except FAULTS as error:
+            failed = True
+            print(f"{name}: FAILED: {error}", flush=True)
+    print(f"\nTook {time.perf_counter() - start:.0f} s.")
+
+    if publish and not failed:
+        page, chart = ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmark.svg"
+        report.replace_results(page, report.markdown(preamble, table, verdicts, peaks))
+        report.draw_chart(chart, results)
+        print(f"Wrote {page} and {chart}.")
+    return int(failed)
