@@ -14,7 +14,6 @@ from tilejit.cutile import pretend_gpu as gpu
 from tilejit.cutile.pretend_gpu import always, nothing
 
 _CUDA_CODE = ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel")
-_DTYPE_FUNCTIONS = ("random", "standard_normal", "integers", "randint")  # NumPy's take dtype too
 
 
 class Device(gpu.Scope):
@@ -96,7 +95,7 @@ def _sampler(source: Any, name: str) -> Any:
         return draw
 
     def sample(*args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-        if dtype and name in _DTYPE_FUNCTIONS and (source is not np.random or name == "randint"):
+        if dtype and name in ("integers", "randint"):
             kwargs["dtype"] = dtype
         values = draw(*args, **kwargs)
         if values is None:

@@ -65,7 +65,7 @@ def _place(tensor: Any, host: bool, source: Any = None) -> Any:
             shared = source.untyped_storage() is tensor.untyped_storage()
             tensor = tensor.clone() if shared and _on_host(source) != host else tensor
         elif isinstance(source, np.ndarray) and not host and not _is_cupy(source):
-            tensor = tensor.clone()
+            tensor = tensor.clone() if tensor.data_ptr() == source.ctypes.data else tensor
         if host:
             setattr(tensor.untyped_storage(), _HOST_MARK, True)
     return tensor
@@ -115,6 +115,8 @@ def _patch_factories() -> None:
         for name, make in list(vars(owner).items()):
             if any(make is constructor for constructor in constructors):
                 setattr(owner, name, _factory(make))
+    default = torch.get_default_device
+    _answer(torch, "get_default_device", lambda: _GPU if _is_gpu(_default_device()) else default())
     torch.normal = _factory(torch.normal, follows_source=True)
     torch.from_numpy = _factory(torch.from_numpy, follows_source=True)
     followers = [(torch, f"{name}_like") for name in _LIKE_FACTORIES]
