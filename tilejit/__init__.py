@@ -17,6 +17,7 @@ from tilejit.errors import (
 if TYPE_CHECKING:
     from tilejit.ir.reader import load, parse
     from tilejit.runtime.kernel import compile
+    from tilejit.runtime.trace import trace
     from tilejit.settings import set_num_threads
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "parse",
     "set_num_threads",
+    "trace",
 ]
 
 _HOMES = {
@@ -38,6 +40,7 @@ _HOMES = {
     "load": "tilejit.ir.reader",
     "parse": "tilejit.ir.reader",
     "set_num_threads": "tilejit.settings",
+    "trace": "tilejit.runtime.trace",
 }
 
 

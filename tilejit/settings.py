@@ -15,6 +15,7 @@ from tilejit.errors import launch_error
 _LAUNCH_VARIABLES = ("TILEJIT_NUM_THREADS", "TILEJIT_ENGINE", "TILEJIT_CHECK", "TILEJIT_CPU")
 _THREADS, _ENGINE, _CHECK, _CPU = (name.encode() for name in _LAUNCH_VARIABLES)
 _chosen_threads: int | None = None
+traces: tuple[Any, ...] = ()  # one for each `tilejit.trace` that is open; the last one records
 
 
 def fingerprint() -> tuple[Any, ...]:
@@ -22,8 +23,8 @@ def fingerprint() -> tuple[Any, ...]:
     try:
         get = os.environ._data.get  # type: ignore[attr-defined]  # ten times faster than os.getenv
     except AttributeError:
-        return (_chosen_threads, *map(os.environ.get, _LAUNCH_VARIABLES))
-    return _chosen_threads, get(_THREADS), get(_ENGINE), get(_CHECK), get(_CPU)
+        return (_chosen_threads, not traces, *map(os.environ.get, _LAUNCH_VARIABLES))
+    return _chosen_threads, not traces, get(_THREADS), get(_ENGINE), get(_CHECK), get(_CPU)
 
 
 def _choice(variable: str, *choices: str) -> str:

@@ -1,22 +1,34 @@
 """The reference interpreter: Tile IR's meaning, written in NumPy.
 
 A tile is an array of unsigned bit patterns, whatever its element type. `numbers` reads and rounds
-those bits; `integers`, `floats` and `tiles` give the ops that have no effect; `memory` and `views`
-give the ones that have; `machine` runs the blocks, one after another.
+those bits; `integers`, `floats`, `tiles` and `reductions` give the ops that have no effect;
+`views`, `memory` and `atomics` give the ones that have; `machine` runs the blocks, one after
+another. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
 """
 
 from __future__ import annotations
 
+from tilejit.interp.checked import CheckedMachine
 from tilejit.interp.fenv import default_float_state
 from tilejit.interp.machine import Machine
+from tilejit.interp.recording import Trace
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Module
 from tilejit.launch import Launch
 
 
 def interpret(
-    module: Module, function: Function, effects: Effects, launch: Launch, deep: bool = False
+    module: Module,
+    function: Function,
+    effects: Effects,
+    launch: Launch,
+    deep: bool = False,
+    trace: Trace | None = None,
 ) -> None:
-    """Run a launch."""
+    """Run a launch. `deep` adds the checks for undefined behaviour."""
     with default_float_state():
-        Machine(module, function, effects, launch).run()
+        machine = (CheckedMachine if deep else Machine)(module, function, effects, launch)
+        if trace:
+            trace.run(machine)
+        else:
+            machine.run()

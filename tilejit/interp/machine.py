@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tilejit import launch as faults
+from tilejit.errors import KernelError
 from tilejit.interp import atomics, floats, integers, reductions, tiles, views
+from tilejit.interp.faults import Fault, combined
 from tilejit.interp.memory import Memory, allocate, is_read_modify_write
 from tilejit.interp.numbers import Array, integer, pointers, storage, wrap
 from tilejit.interp.printing import printed
@@ -21,7 +22,15 @@ from tilejit.ir.effects import Effects, Origin, address_of, is_pointer, writes
 from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Module, Op, Value
 from tilejit.ir.table import OPS
-from tilejit.launch import Grid, Launch, write_output
+from tilejit.launch import (
+    Grid,
+    Launch,
+    bad_piece,
+    bad_step,
+    failed_assertion,
+    timed_out,
+    write_output,
+)
 
 RULES = {**integers.RULES, **floats.RULES, **tiles.RULES}
 _ELEMENTS_BETWEEN_POLLS = 1 << 14
@@ -29,7 +38,7 @@ _SECONDS_BETWEEN_REPORTS = 0.1
 
 Operands = dict[str, list[Any]]  # the values of an op's operands, by their names
 Exit = tuple[str, list[Any]]  # the terminator that ended a region, and what it passed
-Watcher = Callable[["Machine", Op, Lanes, Array], None]  # told of an access before its check
+Watcher = Callable[[Op, Lanes, Array], None]  # told of each access, with the buffer of each lane
 
 
 def flatten(operands: Operands) -> list[Any]:
@@ -45,14 +54,12 @@ class Machine:
     """Ops that are not in RULES are the methods `run_NAME`. A token's value is None."""
 
     def __init__(
-        self,
-        module: Module,
-        function: Function,
-        effects: Effects,
-        launch: Launch,
-        watcher: Watcher | None = None,
+        self, module: Module, function: Function, effects: Effects, launch: Launch
     ) -> None:
-        self.function, self.launch, self.watcher = function, launch, watcher
+        self.function, self.launch = function, launch
+        self.watcher: Watcher | None = None
+        self.faults: list[Fault] = []
+        self.refused: dict[int, Array] = {}  # what the access that ended the launch aimed at
         self.block: Grid = (0, 0, 0)
         self.values: dict[Value, Any] = {}
         self.deadline = math.inf if launch.timeout is None else time.monotonic() + launch.timeout
@@ -63,6 +70,14 @@ class Machine:
         self.memory = Memory([*launch.buffers, *map(allocate, allocas)])
 
     def run(self) -> None:
+        try:
+            self.visit_blocks()
+        except KernelError as error:
+            self.faults.append(Fault(error, self.block, self.refused))
+        if self.faults:
+            raise combined(self.faults)
+
+    def visit_blocks(self) -> None:
         parameters = zip(self.function.body.args, self.launch.values, strict=True)
         arguments = [self.argument(parameter, bits) for parameter, bits in parameters]
         (nx, ny, _), total = self.launch.grid, math.prod(self.launch.grid)
@@ -83,7 +98,7 @@ class Machine:
 
     def poll(self) -> None:
         if time.monotonic() > self.deadline:
-            raise faults.timed_out(self.launch.timeout or 0)
+            raise timed_out(self.launch.timeout or 0)
 
     def region(self, region: Block, arguments: Sequence[Any]) -> Exit:
         values = self.values
@@ -134,7 +149,7 @@ class Machine:
         bounds, carried = flatten(operands)[:3], operands["initValues"]
         start, stop, step = (int(integer(bits, element, signed)) for bits in bounds)
         if start < stop and step <= 0:
-            raise faults.bad_step(op, self.block, step)
+            raise bad_step(op, self.block, step)
         for counter in range(start, stop, max(step, 1)):
             _, carried = self.region(op.regions[0], [wrap(counter, element), *carried])
         return "yield", carried
@@ -168,7 +183,7 @@ class Machine:
     def piece(self, op: Op, shape: tuple[int, ...], whole: Array, indices: Sequence[Array]) -> Any:
         for axis, (size, index) in enumerate(zip(shape, indices, strict=True)):
             if int(index) * size >= whole.shape[axis]:
-                raise faults.bad_piece(op, self.block, axis, t.to_signed(int(index), 32))
+                raise bad_piece(op, self.block, axis, t.to_signed(int(index), 32))
         starts = [int(index) * size for size, index in zip(shape, indices, strict=True)]
         return *(slice(at, at + size) for at, size in zip(starts, shape, strict=True)), ...
 
@@ -225,7 +240,7 @@ class Machine:
     def run_assert(self, op: Op, condition: Array) -> list[Any]:
         if not condition.all():
             false = [tuple(index) for index in np.argwhere(condition == 0).tolist()]
-            raise faults.failed_assertion(op, self.block, false)
+            raise failed_assertion(op, self.block, false)
         return []
 
     def run_print_tko(self, op: Op, *operands: Any) -> list[Any]:
@@ -240,9 +255,13 @@ class Machine:
         else:
             lanes = views.pointer_lanes(op, flatten(operands)[0], *operands["mask"] or [None])
         owner = self.memory.owners(lanes)
+        try:
+            self.memory.check(op, self.block, lanes, owner)
+        except KernelError:
+            self.refused = self.memory.reached(lanes, owner)
+            raise
         if self.watcher:
-            self.watcher(self, op, lanes, owner)
-        self.memory.check(op, self.block, lanes, owner)
+            self.watcher(op, lanes, owner)
         return lanes, owner
 
     def access(self, op: Op, operands: Operands) -> list[Any]:

@@ -54,7 +54,7 @@ class Memory:
     def owners(self, lanes: Lanes) -> Array:
         """The buffer that holds each lane, or NOWHERE."""
         owner = np.full(len(lanes.address), NOWHERE)
-        origins = _distinct(lanes.origin)
+        origins = distinct(lanes.origin)
         # Where buffers overlap, the last to claim a lane is the first writable one.
         numbers = range(len(self.buffers))[::-1] if UNKNOWN in origins else origins
         for number in sorted(numbers, key=lambda n: self.buffers[n].writable):
@@ -81,8 +81,13 @@ class Memory:
             raise launch.read_only(op, block, self.buffers[owner[lane]])
         raise launch.misaligned(op, block, address)
 
+    def reached(self, lanes: Lanes, owner: Array) -> dict[int, Array]:
+        """The addresses within each buffer that an access aims at, for a trace to mark."""
+        numbers = {*distinct(lanes.origin), *distinct(owner)} - {UNKNOWN, NOWHERE}
+        return {number: lanes.address[owner == number] for number in numbers}
+
     def split(self, lanes: Lanes, owner: Array) -> list[Part]:
-        numbers = _distinct(owner)
+        numbers = distinct(owner)
         choices = [owner == n for n in numbers] if len(numbers) > 1 else [slice(None)]
         return [
             Part(n, chosen, (lanes.address[chosen] - self.spans[n][0]).view(np.int64))
@@ -123,6 +128,6 @@ class Memory:
                 window[offset] = window[offset] & kept | values[half] << 4 * nibble
 
 
-def _distinct(numbers: Array) -> list[int]:
+def distinct(numbers: Array) -> list[int]:
     flat = np.ravel(numbers)
     return (flat[:1] if (flat == flat[:1]).all() else np.unique(flat)).tolist()

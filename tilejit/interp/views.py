@@ -30,6 +30,13 @@ class Lanes(NamedTuple):
     origin: Array  # one number if it is the same for all
     nibble: Array = None  # for 4-bit elements: 0 is the byte's low half
 
+    def only(self, kept: Array) -> Lanes:
+        live = np.array(self.live)
+        live[self.live] = kept
+        origin = np.broadcast_to(self.origin, kept.shape)[kept]
+        nibble = None if self.nibble is None else self.nibble[kept]
+        return Lanes(self.element, live, self.address[kept], origin, nibble)
+
 
 def make_tensor(op: Op, base: Array, *dynamic: Array) -> Tensor:
     type = op.result.type

@@ -105,14 +105,16 @@ class Kernel:
         return Launch(grid, values, [*buffers, *global_buffers(self.module), *indirect])
 
     def _interprets(self, check: str) -> bool:
-        return check == "all" or (self.engine or settings.engine()) == "interp"
+        watched = check == "all" or bool(settings.traces)
+        return watched or (self.engine or settings.engine()) == "interp"
 
     def run(self, launch: Launch, check: str | None = None) -> None:
         check = check or settings.check()
         if self._interprets(check):
             from tilejit.interp import interpret
 
-            interpret(self.module, self.function, self.effects, launch, deep=check == "all")
+            trace = next(reversed(settings.traces), None)
+            interpret(self.module, self.function, self.effects, launch, check == "all", trace)
         else:
             self.variants.repeater(launch, check)(*launch.grid, *launch.values)
 
