@@ -147,7 +147,7 @@ def entries() -> Iterator[tuple[str, str, Any]]:
     yield "ATANH_LONG", "atanh(s) = s + s**3/3 + s**5 P(s**2), beyond a double's precision.", (
         fit_odd(mp.atanh, silver, 9, 64, fixed=(1, mp.mpf(1) / 3)))  # fmt: skip
     yield "SIN_F32", "sin(r) = r + r**3 P(r**2), for |r| up to just past pi/2.", fit_odd(
-        mp.sin, mp.pi / 2 + 0.02, 4, 32)  # fmt: skip
+        mp.sin, mp.pi / 2 + 0.015, 4, 32)  # fmt: skip
     yield "SIN_F64", "sin(r) = r + r**3 P(r**2), for |r| <= pi/4.", fit_odd(
         mp.sin, eighth_turn, 6, 64)  # fmt: skip
     yield "COS_F64", "cos(r) = 1 - r**2/2 + r**4 P(r**2), for |r| <= pi/4.", fit_even(

@@ -22,8 +22,10 @@ def batches(name: str, dtype: type, rounds: int, stride: int) -> Iterator[list[n
     for _ in range(rounds):
         yield arguments(name, dtype, BATCH, rng)
     if dtype is np.float32 and name in UNARY:
-        for start in range(0, 1 << 32, BATCH * stride):
-            yield [np.arange(start, start + BATCH * stride, stride).astype(np.uint32).view(dtype)]
+        busiest = np.float32([0.5, 2**17]).view(np.uint32).tolist()
+        for first, end, step in ((0, 1 << 32, stride), (*busiest, 1)):
+            for start in range(first, end, BATCH * step):
+                yield [np.arange(start, start + BATCH * step, step).astype(np.uint32).view(dtype)]
 
 
 def worst_errors(name: str, dtype: type, rounds: int, stride: int) -> list[tuple[float, str]]:

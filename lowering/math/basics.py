@@ -75,7 +75,7 @@ def polynomial(x: V, coefficients: Sequence[Operand]) -> V:
 def odd_polynomial(x: V, coefficients: Sequence[float]) -> V:
     """x + x**3 P(x**2)."""
     square = x * x
-    return mul_add(x, square * polynomial(square, coefficients), x)
+    return mul_add(x * square, polynomial(square, coefficients), x)
 
 
 def exact_sum(x: V, y: V) -> Pair:
