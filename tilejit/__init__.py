@@ -16,6 +16,7 @@ from tilejit.errors import (
 
 if TYPE_CHECKING:
     from tilejit.ir.reader import load, parse
+    from tilejit.porting import diff
     from tilejit.runtime.kernel import compile
     from tilejit.runtime.trace import trace
     from tilejit.settings import set_num_threads
@@ -29,6 +30,7 @@ __all__ = [
     "UnsupportedError",
     "VerifyError",
     "compile",
+    "diff",
     "load",
     "parse",
     "set_num_threads",
@@ -37,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "compile": "tilejit.runtime.kernel",
+    "diff": "tilejit.porting",
     "load": "tilejit.ir.reader",
     "parse": "tilejit.ir.reader",
     "set_num_threads": "tilejit.settings",

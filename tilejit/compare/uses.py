@@ -1,0 +1,92 @@
+"""What must be known of a function's values before its loops are translated."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import carried_arguments
+from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.table import OPS
+
+
+def is_plain_load(op: Op) -> bool:
+    """A load that orders nothing and that no other block can tell from none."""
+    weak = op.attrs.get("memory_ordering_semantics") == "weak"
+    return weak and op.name in ("load_ptr_tko", "load_view_tko")
+
+
+def has_effect(op: Op) -> bool:
+    return OPS[op.name].role in ("memory", "effect") and op.name != "alloca"
+
+
+class Uses:
+    def __init__(self, function: Function) -> None:
+        self._sources: dict[Value, list[Value]] = defaultdict(list)  # it is always one of these
+        self._same: dict[Value, Value] = {}
+        self._connect(function.body, None, None)
+        self._merge_copies()
+        ops = list(function.body.walk())
+        self.used = {self.root(v) for op in ops if op.name != "assume" for v in op.inputs}
+        self.after_writes = self._tokens_after_writes(function, ops)
+
+    def root(self, value: Value) -> Value:
+        """The value that this one is a copy of, through any `assume`, `if` or loop."""
+        passed = []
+        while value in self._same:
+            passed.append(value)
+            value = self._same[value]
+        self._same.update(dict.fromkeys(passed, value))
+        return value
+
+    def _flow(self, sources: list[Value], targets: list[Value]) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            self._sources[target].append(source)
+
+    def _connect(self, block: Block, parent: Op | None, loop: Op | None) -> None:
+        for op in block.ops:
+            if op.name in ("for", "loop"):
+                self._flow(op.operands["initValues"], carried_arguments(op))
+                if op.name == "for":
+                    self._flow(carried_arguments(op), op.results)
+            elif op.name == "continue" and loop:
+                self._flow(op.inputs, carried_arguments(loop))
+            elif op.name == "break" and loop:
+                self._flow(op.inputs, loop.results)
+            elif op.name == "yield" and parent and parent.name == "if":
+                self._flow(op.inputs, parent.results)
+            elif op.name == "assume":
+                self._flow(op.inputs, op.results)
+            for region in op.regions:
+                self._connect(region, op, op if op.name in ("for", "loop") else loop)
+
+    def _merge_copies(self) -> None:
+        count = -1
+        while count != len(self._same):
+            count = len(self._same)
+            for value, sources in self._sources.items():
+                if value not in self._same:
+                    others = {self.root(source) for source in sources} - {value}
+                    if len(others) == 1:
+                        self._same[value] = others.pop()
+
+    def _tokens_after_writes(self, function: Function, ops: list[Op]) -> set[Value]:
+        """The tokens that may wait for more than plain loads."""
+        followers = defaultdict(list)
+        for target, sources in self._sources.items():
+            for source in sources:
+                followers[source].append(target)
+        pending = list(function.body.args)
+        for op in ops:
+            if has_effect(op) and not is_plain_load(op):
+                pending += op.results
+            elif not op.regions:
+                for source in op.inputs:
+                    followers[source] += op.results
+        found = set()
+        while pending:
+            value = pending.pop()
+            if value.type is t.TOKEN and value not in found:
+                found.add(value)
+                pending += followers[value]
+        return found

@@ -1,0 +1,107 @@
+"""`tilejit.diff`, which takes cuTile kernels as well as Tile IR."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tilejit.compare.copies import Arguments
+from tilejit.compare.execute import Run
+from tilejit.compare.numeric import Tolerance
+from tilejit.compare.report import Comparison
+from tilejit.compare.subjects import Subject, compare
+from tilejit.errors import launch_error
+from tilejit.ir.nodes import Module
+from tilejit.ir.reader import load
+from tilejit.runtime.arguments import bind, parse_grid
+from tilejit.runtime.kernel import Kernel, compile
+
+
+class _Given(NamedTuple):
+    subject: Subject
+    arguments: Arguments | None = None
+    engine: str | None = None
+    names: Mapping[str, str] = {}  # from a cuTile kernel's arrays to their Tile IR parameters
+
+
+def _split(side: Any, label: str) -> tuple[Any, Sequence[Any] | None]:
+    if not isinstance(side, tuple):
+        return side, None
+    if len(side) != 2 or not isinstance(side[1], tuple | list):
+        raise launch_error(TypeError, f"{label} is a tuple, so it must be (kernel, (arguments...))")
+    return side[0], side[1]
+
+
+def _from_cutile(kernel: Any, args: Sequence[Any] | None, label: str) -> _Given:
+    if not any(cls.__module__.startswith("cuda.tile") for cls in type(kernel).__mro__):
+        expected = "a path, a module, a compiled kernel or a cuTile kernel"
+        raise launch_error(TypeError, f"{label} is {type(kernel).__name__}, expected {expected}")
+    if args is None:
+        message = f"{label} is a cuTile kernel, which compiles only for given arguments"
+        raise launch_error(TypeError, message, notes=["pass (kernel, (arguments...))"])
+    from tilejit.cutile.frontend import bind_kernel
+
+    compiled, values, buffers, indirect = bind_kernel(kernel, args)
+    names = {
+        found[1]: parameter.name
+        for parameter, buffer in zip(compiled.effects.pointer_parameters, buffers, strict=True)
+        if (found := re.search(r"'(\w+)'$", buffer.name))
+    }
+    return _Given(Subject(compiled.module), Arguments(values, buffers, indirect), None, names)
+
+
+def _read(
+    side: Any, args: Sequence[Any] | None, others: Sequence[Any] | None, label: str
+) -> _Given:
+    if isinstance(side, str | os.PathLike):
+        side = load(side)
+    if isinstance(side, Module):
+        if args is None:
+            return _Given(Subject(side))
+        side = compile(side)
+    if not isinstance(side, Kernel):
+        return _from_cutile(side, others if args is None else args, label)
+    arguments = None if args is None else Arguments(*bind(side.function, args))
+    return _Given(Subject(side.module, side.function.name), arguments, side.engine)
+
+
+def diff(
+    a: Any,
+    b: Any,
+    *,
+    mapping: Mapping[str, str | int | float] | None = None,
+    overlap: bool = True,
+    run: bool = False,
+    grid: int | Sequence[int] = 1,
+    grid_b: int | Sequence[int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Comparison:
+    """Compare the port `b` with the reference `a`. The result has `verdict` and `to_json()`.
+
+    Each side is a path, a module, a kernel from `tilejit.compile` or a cuTile kernel, alone or as
+    `(kernel, arguments)`. A side without arguments takes the other's. `mapping` pairs parameters
+    of `b` with those of `a`, or with numbers. `overlap=False` says that no two arrays overlap.
+    With `run`, both are launched on copies of the arguments, and the verdict follows the results.
+    """
+    if not isinstance(mapping, Mapping | None):
+        raise launch_error(TypeError, f"mapping is {type(mapping).__name__}, expected a dict")
+    (a, a_args), (b, b_args) = _split(a, "A"), _split(b, "B")
+    ours, theirs = _read(a, a_args, b_args, "A"), _read(b, b_args, a_args, "B")
+    subjects = [ours.subject, theirs.subject]
+    if run:
+        if ours.arguments is None and theirs.arguments is None:
+            notes = ["pass either side as (kernel, (arguments...))"]
+            raise launch_error(TypeError, "run=True needs arguments", notes=notes)
+        grids = parse_grid(grid), parse_grid(grid if grid_b is None else grid_b)
+        subjects = [
+            given.subject._replace(run=Run(sizes, given.arguments, given.engine))
+            for given, sizes in zip((ours, theirs), grids, strict=True)
+        ]
+    mapping = {
+        theirs.names.get(name, name): ours.names.get(to, to) if isinstance(to, str) else to
+        for name, to in (mapping or {}).items()
+    }
+    return compare(subjects[0], subjects[1], mapping, overlap, Tolerance(rtol, atol))
