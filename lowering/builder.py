@@ -180,7 +180,16 @@ class V:
         vector = type_of(self.kind, lanes)
         first = self.b.pure(self.kind, lanes, f"insertelement {vector} poison, {self}, i64 0")
         text = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
-        return self.b.pure(self.kind, lanes, text)
+        result = self.b.pure(self.kind, lanes, text)
+        self.b.splats[result.ref] = self
+        return result
+
+    @property
+    def scalar(self) -> V | None:
+        """What every lane of this vector holds, if it is a constant or came from `splat`."""
+        if self.known is not None:
+            return self.b.const(self.kind, self.known)
+        return self.b.splats.get(self.ref)
 
     def lane(self, position: V | int) -> V:
         if self.lanes == 1:
@@ -288,6 +297,13 @@ def _fold(opcode: str, lhs: V, rhs: V) -> V | None:
     return None
 
 
+class Extent:
+    """The lines that a loop covers. Buffers that it reads must last until its end."""
+
+    def __init__(self, first: int) -> None:
+        self.first = self.last = first
+
+
 class Variable:
     """A value that control flow may change. LLVM turns it into phi nodes."""
 
@@ -365,6 +381,8 @@ class Builder:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.terminated = False
+        self.splats: dict[str, V] = {}
+        self.open_loops: list[Extent] = []
         self._count = 0
         self._memo: dict[Hashable, Any] = {}
 
@@ -533,6 +551,14 @@ class Builder:
             self._memo.popitem()
 
     @contextlib.contextmanager
+    def repeated(self) -> Iterator[None]:
+        """The scope of a loop's body."""
+        self.open_loops.append(Extent(len(self.lines)))
+        with self.scope():
+            yield
+        self.open_loops.pop().last = len(self.lines)
+
+    @contextlib.contextmanager
     def when(self, condition: V, rarely: bool = False) -> Iterator[None]:
         then, after = self.fresh(f"{self.hint}.then"), self.fresh(f"{self.hint}.endif")
         self.branch(condition, then, after)
@@ -569,7 +595,7 @@ class Builder:
         body, after = self.fresh(f"{self.hint}.loop"), self.fresh(f"{self.hint}.done")
         self.branch(first < last, body, after)
         self.start(body)
-        with self.scope():
+        with self.repeated():
             position = counter.get()
             yield position
             counter.set(position + stride)
@@ -581,7 +607,7 @@ class Builder:
         """Repeat until the body jumps to the label that this yields."""
         body, after = self.fresh(f"{self.hint}.loop"), self.fresh(f"{self.hint}.done")
         self.start(body)
-        with self.scope():
+        with self.repeated():
             yield after
         if not self.terminated:
             self.jump(body)

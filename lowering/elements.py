@@ -34,7 +34,8 @@ def from_bits(b: Builder, bits: int, element: t.Element) -> V:
     kind = register_kind(element)
     if kind in ("float", "double"):
         (value,) = struct.unpack(f"<{kind[0]}", bits.to_bytes(element.bytes, "little"))
-        if value != value:  # Python could change a NaN's bits
+        # Python could change a NaN's bits, or flush a subnormal if the caller's FPU does.
+        if value != value or (abs(value) < 2.0**-126 and bits):
             return b.const(f"i{element.bits}", bits).bitcast(kind)
         return b.const(kind, value)
     return b.const(kind, bits)

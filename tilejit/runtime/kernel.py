@@ -125,7 +125,7 @@ class Kernel:
         `settings.fingerprint()` stays the same. It keeps no array alive.
         """
         check = settings.check()
-        return None if self._interprets(check) else self.variants.repeater(launch, check)
+        return None if self._interprets(check) else self.variants.repeater(launch, check, False)
 
 
 def compile(

@@ -89,11 +89,11 @@ def version() -> str:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
@@ -124,9 +124,10 @@ def assembly(text: str, target: Target) -> str:
         return str(_machine(target).emit_assembly(module))
 
 
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: Target, quickly: bool = False) -> bytes:
+    """With `quickly`, for code that is not hot, a third of the time buys slower code."""
     with _lock, _optimized(text, target) as module:
-        return bytes(_machine(target).emit_object(module))
+        return bytes(_machine(target, 0 if quickly else 2).emit_object(module))
 
 
 class Library:

@@ -1,0 +1,110 @@
+"""The calling convention: the records that a kernel shares with whatever runs it.
+
+A kernel is `void tilejit_blocks(ptr thread, i64 first, i64 last)`. It reaches everything else,
+the host's two hooks included, through `thread`, so its code holds no absolute address.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tilejit.lowering.builder import V
+
+ENTRY = "tilejit_blocks"
+NO_LIMIT = (1 << 63) - 1
+POLL_WORK = 40_000  # rough cycles between calls of the poll hook
+
+# Why a block failed. The comments say what the fault's `a` and `b` hold.
+OUT_OF_BOUNDS = 1  # the address
+MISALIGNED = 2  # the address
+BAD_PIECE = 3  # the axis and the index
+BAD_STEP = 4  # the step
+ASSERTION = 5  # a pointer to one byte for each element, and their number
+OUT_OF_MEMORY = 6  # the bytes wanted
+
+
+class Needs(NamedTuple):
+    """What the code that runs a kernel must know about it."""
+
+    arena_bytes: int
+    block_work: int  # rough cycles, with each loop counted once
+    spins: bool  # a block may wait for another
+    uses_panels: bool
+    has_allocas: bool  # then each thread needs an empty span, from `scratch_span` on
+
+
+class Layout:
+    """A record of 64-bit words. A name that starts with * is a pointer; | starts a cache line."""
+
+    def __init__(self, names: str) -> None:
+        self.fields: dict[str, tuple[int, str]] = {}
+        self.size = 0
+        for name in names.split():
+            if name == "|":
+                self.size += -self.size % 128
+            else:
+                self.fields[name.lstrip("*")] = self.size, "ptr" if name[0] == "*" else "i64"
+                self.size += 8
+
+    def at(self, pointer: V, position: V | int = 0) -> Record:
+        return Record(self, pointer.offset(position * self.size))
+
+
+class Record:
+    def __init__(self, layout: Layout, pointer: V) -> None:
+        self.layout, self.pointer = layout, pointer
+
+    def address(self, name: str) -> V:
+        return self.pointer.offset(self.layout.fields[name][0])
+
+    def __getitem__(self, name: str) -> V:
+        return self.address(name).load(self.layout.fields[name][1])
+
+    def __setitem__(self, name: str, value: V | int) -> None:
+        kind = self.layout.fields[name][1]
+        self.address(name).store(
+            self.pointer.b.const(kind, value) if isinstance(value, int) else value
+        )
+
+    def shared(self, name: str) -> V:
+        """Read a field that other threads write."""
+        return self.address(name).load("i64", ordering="acquire")
+
+    def update(self, name: str, operation: str, value: V | int) -> V:
+        return self.address(name).update(operation, self.pointer.b.i64(value))
+
+    def clear(self) -> None:
+        for name in self.layout.fields:
+            self[name] = 0
+
+
+# Memory that the kernel may touch. Spans come in the order of Launch.buffers.
+SPAN = Layout("start length writable")
+
+FAULT = "fault serial fault_block a b"
+
+# One launch, shared by its threads. Blocks from `limit` on must not run, or must stop.
+JOB = Layout(f"""
+    *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
+    spins *panels panel_bytes epoch *host
+    | next done | limit reused | panels_used | lock {FAULT} |
+""")
+
+# `poll(thread)` is called now and then, and `write(thread, text, length)` prints.
+THREAD = Layout(f"*job *arena arena_bytes seat budget block *poll *write {FAULT} |")
+
+# The rest is between the JIT's launcher and Python.
+LAUNCH = "tilejit_launch"
+PLAN = Layout("""
+    *pool *entry *panels panel_bytes value_count span_count scratch_span threads arena_bytes
+    smallest_chunk spins blocks_to_share
+""")
+TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
+# A THREAD for the caller and one for each worker follow it.
+POOL = Layout("mutex | condition | busy epoch workers started | gate *job sleepers |")
+
+# What the launcher tells Python, and with which words.
+TICK = 0  # blocks done, and the address and length of printed text
+FAULTED = 1  # the address of the grid and the values, then the FAULT
+REFUSED = 2  # the grid

@@ -1,0 +1,137 @@
+"""Checks addresses against the spans of the launch, and finds out which spans overlap."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from tilejit.ir.checks import pointee
+from tilejit.ir.effects import Origin, writes
+from tilejit.ir.nodes import Op
+from tilejit.lowering import abi
+from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.context import Context
+
+_FAR = 1 << 56  # more than any span, and small enough to add up
+
+
+class Spans:
+    """Made before the block loop, so that what it works out holds for every block."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx, self.b = ctx, ctx.b
+        self.table, self.count = ctx.job["spans"], ctx.job["span_count"]
+        self.ranges: dict[Origin, tuple[V, V]] = {}  # start and length
+        self.constant = {variable.name for variable in ctx.module.globals if variable.constant}
+        named: list[Origin] = [
+            *ctx.effects.pointer_parameters,
+            *(g.name for g in ctx.module.globals),
+        ]
+        for number, origin in enumerate(named):
+            span = abi.SPAN.at(self.table, number)
+            self.ranges[origin] = span["start"], span["length"]
+        self.alloca_bytes = 0
+        self._place_allocas()
+        ops = [
+            op for op in ctx.plan.function.body.walk() if op.name.startswith(("load", "multimem"))
+        ]
+        read = {origin for op in ops for origin in ctx.effects.origins_of(op)}
+        self._clobbered = {
+            origin: self._may_change(origin) for origin in self.ranges if origin in read
+        }
+
+    def _place_allocas(self) -> None:
+        """They come first in the arena, where one span per thread shows them to other blocks."""
+        ctx = self.ctx
+        allocas = [op for op in ctx.plan.function.body.walk() if op.name == "alloca"]
+        if not allocas:
+            return
+        base = ctx.thread["arena"].cast("ptrtoint", "i64")
+        for op in allocas:
+            size = (op.attrs["num_elem"] * max(pointee(op.result).bits, 8)) // 8
+            alignment = op.attrs["alignment"]
+            start = (base + (self.alloca_bytes + alignment - 1)) & -alignment
+            self.ranges[op] = start, self.b.i64(size)
+            self.alloca_bytes += size + alignment
+        span = abi.SPAN.at(self.table, ctx.job["scratch_span"] + ctx.thread["seat"])
+        span["start"], span["writable"], span["length"] = base, 1, self.alloca_bytes
+
+    def _may_change(self, origin: Origin) -> V:
+        written = self.ctx.effects.written
+        if origin in written:
+            return self.b.const("i1", 1)
+        start, length = self.ranges[origin]
+        changes = self.b.const("i1", None in written)
+        for other, (other_start, other_length) in self.ranges.items():
+            if other in written:
+                changes |= (start < other_start + other_length) & (other_start < start + length)
+        return changes
+
+    def may_change(self, op: Op) -> V:
+        """Whether the kernel may write the memory that this load reads."""
+        unknown = self.b.const("i1", bool(self.ctx.effects.written))
+        flags = (
+            self._clobbered.get(origin, unknown)
+            for origin in self._sorted(self.ctx.effects.origins_of(op))
+        )
+        return functools.reduce(V.__or__, flags)
+
+    def _sorted(self, origins: Iterable[Origin]) -> list[Origin]:
+        """In a fixed order, so that equal kernels give equal code."""
+        wanted = set(origins)
+        return [origin for origin in [*self.ranges, None] if origin in wanted]
+
+    def holds(self, origins: Iterable[Origin], address: V, size: V | int, writing: bool) -> V:
+        """Whether `size` bytes at `address` lie inside one of the origins' spans."""
+        b = self.b
+        inside = b.const("i1", not self.ctx.options.checked)
+        for origin in self._sorted(origins) if self.ctx.options.checked else ():
+            if origin is None:
+                search = b.unit.helper("in_any_span", None, functools.partial(_define_search, b))
+                args = [self.table, self.count, address, b.i64(size), b.i64(writing)]
+                inside |= b.call(search, "i1", args)
+            elif not (writing and origin in self.constant):
+                inside |= _within(*self.ranges[origin], address, b.i64(size))
+        return inside
+
+    def check(self, op: Op, address: V, size: V | int) -> None:
+        inside = self.holds(self.ctx.effects.origins_of(op), address, size, writes(op))
+        self.ctx.fail_if(~inside, op, abi.OUT_OF_BOUNDS, self.reported(op, address))
+
+    def reported(self, op: Op, address: V) -> V:
+        """The host does not know where an `alloca` is, so it gets an offset for one."""
+        origin, *others = self.ctx.effects.origins_of(op)
+        return (
+            address - self.ranges[origin][0] if isinstance(origin, Op) and not others else address
+        )
+
+
+def _within(start: V, length: V, address: V, size: V) -> V:
+    return (address - start).compare("ult", (length - size + 1).intrinsic("smax", 0))
+
+
+def _define_search(caller: Builder, name: str) -> None:
+    parameters = {"table": "ptr", "count": "i64", "address": "i64", "size": "i64", "writing": "i64"}
+    b = caller.unit.function(name, "i1", parameters, internal=True)
+    table, count, address, size, writing = b.args
+    with b.loop(count) as number:
+        span = abi.SPAN.at(table, number)
+        with b.when(
+            _within(span["start"], span["length"], address, size) & (span["writable"] >= writing)
+        ):
+            b.ret(b.const("i1", 1))
+    b.ret(b.const("i1", 0))
+
+
+def hull(first: V, axes: Sequence[tuple[V, V]], size: int) -> tuple[V, V]:
+    """The lowest address and the byte count of a box, from each axis's count and byte stride."""
+    b = first.b
+    lowest, total = first, b.i64(size)
+    for count, stride in axes:
+        steps = (count - 1).intrinsic("smax", 0)
+        magnitude = stride.intrinsic("smax", -stride)
+        wide = steps.resize("i128") * magnitude.resize("i128")
+        reach = wide.intrinsic("umin", _FAR).resize("i64")
+        lowest -= (stride < 0).select(reach, 0)
+        total += reach
+    return lowest, total

@@ -1,0 +1,173 @@
+"""Tile-shaped regions of the caller's memory.
+
+A box that is whole, adjacent along one axis and safe from the kernel's own stores is used where it
+lies. Any other goes through a padded copy in the arena. Either way the loops that use it see a
+pointer and strides, so each is compiled once, with no masks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.lowering.arena import Buffer
+from tilejit.lowering.bounds import hull
+from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.elements import to_stored
+from tilejit.lowering.index import NOTHING, Linear, doubling
+from tilejit.lowering.stored import Stored
+
+
+class Axis(NamedTuple):
+    bits: Sequence[int]  # of the tile's index
+    stride: Linear  # in bytes
+    low: V  # the positions from `low` up to `high` are inside the tensor
+    high: V
+
+    @property
+    def size(self) -> int:
+        return 1 << len(self.bits)
+
+
+class Box:
+    def __init__(self, origin: V, axes: Sequence[Axis], present: V, element: t.Element) -> None:
+        """`origin` is where element 0 would be. `present` is false if nothing at all is inside."""
+        self.b, self.origin, self.element = origin.b, origin, element
+        for axis in axes:
+            present &= axis.low < axis.high
+        self.present = present
+        # Innermost first: an axis known to be adjacent, or else the last that may be.
+        self.axes = sorted(
+            (axis for axis in reversed(axes) if axis.bits),
+            key=lambda axis: {element.bytes: 0, None: 1}.get(axis.stride.known, 2),
+        )
+
+    def is_whole(self) -> V:
+        whole = self.present & self.axes[0].stride.value(self.b).eq(self.element.bytes)
+        for axis in self.axes:
+            whole &= axis.low.eq(0) & axis.high.eq(axis.size)
+        return whole
+
+    def hull(self) -> tuple[V, V]:
+        first, extents = self.origin, []
+        for axis in self.axes:
+            first += axis.low * axis.stride.value(self.b)
+            extents.append((axis.high - axis.low, axis.stride.value(self.b)))
+        return hull(first, extents, self.element.bytes)
+
+    def strides(self, in_place: V) -> list[Linear]:
+        """For each bit: the memory's stride if `in_place`, and otherwise the copy's."""
+        strides = [NOTHING] * sum(len(axis.bits) for axis in self.axes)
+        dense = self.element.bytes
+        for axis in self.axes:
+            stride = Linear.of(dense)
+            if axis is not self.axes[0] and axis.stride != stride:
+                stride = Linear.of(in_place.select(axis.stride.value(self.b), dense))
+            for position, each in zip(axis.bits, doubling(stride, len(axis.bits)), strict=True):
+                strides[position] = each
+            dense *= axis.size
+        return strides
+
+    def tile(self, in_place: V, buffer: Buffer) -> Stored:
+        pointer = in_place.select(self.origin.cast("inttoptr", "ptr"), buffer.touch())
+        return Stored(pointer, self.element, self.strides(in_place), [buffer])
+
+    def copy(self, buffer: V, padding: V | None) -> None:
+        """Into the buffer, with `padding` outside the tensor; or, with none, out of it."""
+        b, kind = self.b, f"i{8 * self.element.bytes}"
+        loading = padding is not None
+        define = functools.partial(_define_copy, b, kind, loading)
+        helper = b.unit.helper("copy_in" if loading else "copy_out", kind, define)
+        inner, rows, *outer = *self.axes, Axis((), NOTHING, b.i64(0), b.i64(1))
+        address, present, size = self.origin, self.present, inner.size * rows.size
+        with contextlib.ExitStack() as loops:
+            for axis in outer[:-1]:
+                position = loops.enter_context(b.loop(axis.size))
+                address += position * axis.stride.value(b)
+                buffer = buffer.offset(position * size, kind)
+                present &= (position >= axis.low) & (position < axis.high)
+                size *= axis.size
+            args = [buffer, address.cast("inttoptr", "ptr")]
+            for axis in (rows._replace(high=present.select(rows.high, 0)), inner):
+                args += [b.i64(axis.size), axis.low, axis.high, axis.stride.value(b)]
+            fill = b.const(kind, 0) if padding is None else to_stored(padding)
+            b.call(helper, "void", [*args, fill.bitcast(kind)])
+
+
+class Loaded(Stored):
+    """A box that was loaded. If only a product reads it, the copy of an edge waits until then."""
+
+    def __init__(self, box: Box, in_place: V, copied: V, buffer: Buffer, padding: V) -> None:
+        tile = box.tile(in_place, buffer)
+        super().__init__(tile.pointer, box.element, tile.strides, [buffer])
+        self.box, self.in_place, self.padding = box, in_place, padding
+        self.copied = copied  # true if the box itself does not describe the tile's values for good
+        self.is_staged = False
+
+    def stage(self) -> None:
+        """Make the copy that an edge needs, unless that has been done."""
+        if not self.is_staged:
+            with self.b.when(~self.in_place & ~self.copied, rarely=True):
+                self.box.copy(self.buffers[0].touch(), self.padding)
+
+
+def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
+    names = "rows first_row end_row row_stride size low high stride"
+    parameters = {
+        "buffer": "ptr",
+        "memory": "ptr",
+        **dict.fromkeys(names.split(), "i64"),
+        "pad": kind,
+    }
+    b = caller.unit.function(name, "void", parameters, internal=True)
+    b.hint = "copy"
+    buffer, memory, rows, first_row, end_row, row_stride, size, low, high, stride, pad = b.args
+    lanes = b.target.vector_bytes * 8 // pad.bits
+    adjacent = stride.eq(pad.bits // 8)
+
+    def move(near: V, far: V, count: int) -> None:
+        source, target = (far, near) if loading else (near, far)
+        target.store(source.load(kind, count))
+
+    with b.loop(rows) if loading else b.loop(end_row, first_row) as row:
+        near, far = buffer.offset(row * size, kind), memory.offset(row * row_stride)
+        end = ((row >= first_row) & (row < end_row)).select(high, low)
+        whole = adjacent.select(low + ((end - low) & -lanes), low)
+
+        def fill(start: V, stop: V) -> None:
+            with b.loop(stop, start, lanes) as column:  # what this overruns is written later
+                near.offset(column, kind).store(pad.splat(lanes))
+
+        def masked_rest() -> None:
+            mask = b.vector("i32", range(lanes)) < (end - whole).resize("i32")
+            here, there, vector = (
+                near.offset(whole, kind),
+                far.offset(whole, kind),
+                pad.splat(lanes),
+            )
+            if loading:
+                load = f"llvm.masked.load.{vector.suffix}.p0"
+                here.store(b.call(load, kind, [there, mask, vector], lanes))
+            else:
+                b.call(
+                    f"llvm.masked.store.{vector.suffix}.p0",
+                    "void",
+                    [here.load(kind, lanes), there, mask],
+                )
+
+        def scalar_rest() -> None:
+            with b.loop(end, whole) as column:
+                move(near.offset(column, kind), far.offset(column * stride), 1)
+
+        if loading:
+            fill(b.i64(0), low)
+        with b.loop(whole, low, lanes) as column:
+            move(near.offset(column, kind), far.offset(column, kind), lanes)
+        with b.when(whole < end):
+            b.either(adjacent & b.target.avx512, masked_rest, scalar_rest)
+        if loading:
+            fill(end, size)
+    b.ret()

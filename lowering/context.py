@@ -1,0 +1,123 @@
+"""The state of lowering one kernel, and the table of rules that act on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import Effects
+from tilejit.ir.nodes import Block, Module, Op, Value
+from tilejit.lowering import abi
+from tilejit.lowering.arena import Arena
+from tilejit.lowering.builder import Builder, V, safe_name
+from tilejit.lowering.index import log2
+from tilejit.lowering.plan import Plan
+from tilejit.lowering.stored import Stored, in_buffer
+from tilejit.lowering.tiles import Tile, Uniform
+
+if TYPE_CHECKING:
+    from tilejit.lowering.bounds import Spans
+
+
+class Options(NamedTuple):
+    checked: bool = True
+    ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
+
+
+Rule = Callable[["Context", Op], None]
+RuleT = TypeVar("RuleT", bound=Rule)
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*names: str) -> Callable[[RuleT], RuleT]:
+    def register(rule: RuleT) -> RuleT:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+class Context:
+    spans: Spans
+
+    def __init__(
+        self, b: Builder, module: Module, effects: Effects, plan: Plan, options: Options
+    ) -> None:
+        self.b, self.module, self.effects, self.plan, self.options = (
+            b,
+            module,
+            effects,
+            plan,
+            options,
+        )
+        self.thread = abi.THREAD.at(b.args[0])
+        self.job = abi.JOB.at(self.thread["job"])
+        self.arena = Arena(b)
+        self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
+        self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
+        self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
+        self.block_id: list[V] = []
+        self.grid: list[V] = []
+        self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
+        self.uses_panels = False
+        self.next_block = b.fresh("next_block")
+
+    def tile(self, value: Value) -> Tile:
+        tile = self.values[value]
+        assert isinstance(tile, Tile)
+        return tile
+
+    def scalar(self, value: Value) -> V:
+        return self.tile(value).first()
+
+    def integer(self, value: Value, signed: bool = True) -> V:
+        """A scalar as an i64. An i1 is 0 or 1."""
+        return self.scalar(value).resize("i64", signed and value.element is not t.I1)
+
+    def set_scalar(self, value: Value, scalar: V) -> None:
+        self.values[value] = Uniform(scalar, value.element, log2(value.tile.size))
+
+    def new_tile(self, element: t.Element, bits: int) -> Stored:
+        return in_buffer(self.arena.allocate(element.bytes << bits), element, bits)
+
+    def home(self, value: Value) -> Stored:
+        """A buffer to compute `value` into."""
+        return self.destinations.get(value) or self.new_tile(value.element, log2(value.tile.size))
+
+    def lower(self, block: Block) -> None:
+        for op in block.ops:
+            if op not in self.plan.hoisted:
+                self.lower_op(op)
+
+    def lower_op(self, op: Op) -> None:
+        if op in self.plan.dead:
+            return
+        self.b.hint = safe_name(op.result.name if op.results and op.result.name else op.name)
+        if op.name in self.plan.COMMENTED:
+            self.b.comment(f"{op.name}, line {(op.location.origin or op.location).line}")
+        RULES[op.name](self, op)
+
+    def fail(self, op: Op, kind: int, a: V | int = 0, b: V | int = 0) -> None:
+        """Record a fault and leave the kernel."""
+        for name, value in (("fault", kind), ("serial", op.serial), ("a", a), ("b", b)):
+            self.thread[name] = value
+        self.b.ret()
+
+    def fail_if(self, condition: V, op: Op, kind: int, a: V | int = 0, b: V | int = 0) -> None:
+        if condition.known != 0:
+            with self.b.when(condition, rarely=True):
+                self.fail(op, kind, a, b)
+
+    def poll(self, work: int) -> None:
+        """Account for work done. Now and then, let the host act, and stop if it says so."""
+        b, thread = self.b, self.thread
+        budget = thread["budget"] - (min(work, abi.POLL_WORK) + 4)
+        thread["budget"] = budget
+        with b.when(budget < 0, rarely=True):
+            thread["budget"] = abi.POLL_WORK
+            b.call(thread["poll"], "void", [thread.pointer])
+            limit = self.job.shared("limit")
+            # A block that spins may be waiting for the one that failed.
+            with b.when(limit.ne(abi.NO_LIMIT) if self.plan.spins else thread["block"] >= limit):
+                b.ret()

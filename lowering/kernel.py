@@ -1,0 +1,93 @@
+"""Lowers one entry to a function that runs a range of blocks."""
+
+from __future__ import annotations
+
+from tilejit import limits
+from tilejit.errors import UnsupportedError
+from tilejit.ir import types as t
+from tilejit.ir.effects import Effects
+from tilejit.ir.nodes import Function, Module
+from tilejit.lowering import abi, atomics, control, matmul, memory, output, reductions, values
+from tilejit.lowering.bounds import Spans
+from tilejit.lowering.builder import Unit, V, safe_name
+from tilejit.lowering.context import Context, Options
+from tilejit.lowering.elements import register_kind
+from tilejit.lowering.plan import Plan
+
+_RULE_MODULES = atomics, control, matmul, memory, output, reductions, values  # imported to register
+
+
+def lower_kernel(
+    unit: Unit,
+    module: Module,
+    function: Function,
+    effects: Effects,
+    options: Options,
+    name: str = abi.ENTRY,
+    internal: bool = False,
+) -> abi.Needs:
+    b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
+    b.comment(f"entry @{function.name}")
+    b.hint = "launch"
+    ctx = Context(b, module, effects, Plan(function), options)
+    _load_parameters(ctx, function)
+    ctx.spans = Spans(ctx)
+    grid = [ctx.job[axis] for axis in ("gx", "gy", "gz")]
+    ctx.grid = [size.resize("i32") for size in grid]
+    for op in ctx.plan.hoisted:
+        ctx.lower_op(op)
+    _block_loop(ctx, function, grid)
+
+    arena = V(b, "ptr", 1, "%arena")
+    b.prologue.append(
+        f"  %arena.field = getelementptr i8, ptr %thread, i64 {abi.THREAD.fields['arena'][0]}"
+    )
+    b.prologue.append("  %arena = load ptr, ptr %arena.field")
+    size = ctx.arena.place(arena, ctx.spans.alloca_bytes)
+    if size > limits.SCRATCH_BYTES:
+        message = (
+            f"@{function.name} needs {size >> 20:,} MiB of scratch memory for each thread, past the "
+            f"limit of {limits.SCRATCH_BYTES >> 20:,} MiB"
+        )
+        raise UnsupportedError(message, function.location, ["use smaller tiles"])
+    return abi.Needs(
+        size, min(ctx.work, 1 << 40), ctx.plan.spins, ctx.uses_panels, ctx.spans.alloca_bytes > 0
+    )
+
+
+def _load_parameters(ctx: Context, function: Function) -> None:
+    b, words = ctx.b, ctx.job["values"]
+    for number, arg in enumerate(function.body.args):
+        if isinstance(arg.type, t.TileType):
+            b.hint, kind = safe_name(arg.name), register_kind(arg.element)
+            word = (
+                b.i64(1) if number in ctx.options.ones else words.offset(number, "i64").load("i64")
+            )
+            bits = "i1" if kind == "i1" else f"i{8 * arg.element.bytes}"
+            ctx.set_scalar(arg, word.resize(bits).bitcast(kind))
+    b.hint = "launch"
+
+
+def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
+    b, (_, first, last) = ctx.b, ctx.b.args
+    b.hint = "block"
+    row = first.op("udiv", grid[0])
+    starts = first.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])
+    position = [
+        b.variable(start, f"block.{axis}") for start, axis in zip(starts, "xyz", strict=True)
+    ]
+    with b.loop(last, first) as number:
+        ctx.thread["block"] = number
+        coordinates = [variable.get() for variable in position]
+        ctx.block_id = [coordinate.resize("i32") for coordinate in coordinates]
+        with b.scope():
+            ctx.lower(function.body)
+        b.start(ctx.next_block)
+        b.hint = "block"
+        carry = b.const("i1", 1)
+        for variable, coordinate, size in zip(position, coordinates, grid, strict=True):
+            moved = coordinate + carry.resize("i64")
+            carry = moved.eq(size)
+            variable.set(carry.select(0, moved))
+        ctx.poll(ctx.work)
+    b.ret()

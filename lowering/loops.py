@@ -1,0 +1,155 @@
+"""Loop nests over tiles, and the choice of which tiles get a buffer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from tilejit.ir.nodes import Value
+from tilejit.lowering.context import Context
+from tilejit.lowering.index import (
+    LANE,
+    NOTHING,
+    ZERO,
+    Bit,
+    Index,
+    Linear,
+    bits_of_value,
+    lane_bits,
+    lane_strides,
+    log2,
+    runs,
+)
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
+
+CHEAP = 6  # computing this much again costs no more than a store and a load
+_LARGEST_COST = 400
+_LARGEST_DEPTH = 40
+
+
+def placed(index: Index, positions: Sequence[int], bits: Sequence[Bit]) -> Index:
+    changed = list(index)
+    for position, bit in zip(positions, bits, strict=True):
+        changed[position] = bit
+    return tuple(changed)
+
+
+def with_lanes(bits: int, positions: Sequence[int]) -> Index:
+    return placed((ZERO,) * bits, positions, lane_bits(len(positions)))
+
+
+def leaf_strides(tile: Tile) -> Iterator[tuple[Strided, list[Linear]]]:
+    """Each leaf that has strides, and what each bit of `tile` adds to it."""
+    for leaf, index in tile.leaves(lane_bits(tile.bits)):
+        if isinstance(leaf, Strided):
+            yield leaf, lane_strides(index, leaf.strides, tile.bits)
+
+
+@contextlib.contextmanager
+def sweep(
+    ctx: Context, index: Index, positions: Sequence[int], tiles: Sequence[Tile]
+) -> Iterator[Index]:
+    """Loop over the bits at `positions`, the first innermost, in as few loops as `tiles` allow."""
+    strides = [each for tile in tiles for _, each in leaf_strides(tile)]
+    before = ctx.work
+    with contextlib.ExitStack() as loops:
+        loops.enter_context(ctx.b.scope())
+        for group in reversed(runs(positions, *strides)):
+            counter = loops.enter_context(ctx.b.loop(1 << len(group)))
+            index = placed(index, group, bits_of_value(counter, len(group)))
+        yield index
+    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
+    ctx.work = before + (ctx.work - before + vectors * sum(t.cost for t in tiles) << len(positions))
+
+
+def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int:
+    """How many bits go across lanes: a register's worth, or several if the work is light."""
+    register = log2(ctx.b.target.lanes)
+    several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
+    return max(register, min(several, adjacent))
+
+
+def crosswise_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]:
+    """The bits that are adjacent in a leaf that lanes on `across` would read with a stride."""
+    for leaf, strides in leaf_strides(tile):
+        if isinstance(leaf, Stored):
+            adjacent = Stored(leaf.pointer, leaf.element, strides, ()).contiguous_bits()
+            moving = sum(strides[position] != NOTHING for position in across)
+            wanted = [position for position in adjacent[: len(across)] if position not in across]
+            if len(wanted) >= 2 and moving >= 2 and adjacent[0] not in across:
+                return wanted
+    return []
+
+
+def is_crosswise(ctx: Context, tile: Tile) -> bool:
+    return bool(crosswise_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.target.lanes)))))
+
+
+def write(ctx: Context, tile: Tile, destination: Stored) -> None:
+    """Evaluate `tile` into memory, with lanes along the destination's adjacent bits."""
+    adjacent = destination.contiguous_bits()
+    order = adjacent + [
+        n for n in range(tile.bits) if destination.depends >> n & 1 and n not in adjacent
+    ]
+    across = order[: log2(ctx.b.target.lanes)]
+    unrolled = [position for position in crosswise_bits(ctx, tile, across) if position in order]
+    if unrolled and tile.cost > 3 * CHEAP and order != sorted(order):
+        tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
+        unrolled = crosswise_bits(ctx, tile, across)
+    if not unrolled or tile.cost > 3 * CHEAP:
+        unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent))]
+    rest = [position for position in order if position not in across and position not in unrolled]
+    with sweep(ctx, with_lanes(tile.bits, across), rest, [tile, destination]) as index:
+        for number in range(1 << len(unrolled)):
+            here = placed(index, unrolled, bits_of_value(number, len(unrolled)))
+            destination.put(here, tile.vector(here, 1 << len(across)))
+            ctx.work += bool(unrolled) * 4
+
+
+def compact_buffer(ctx: Context, tile: Tile) -> Stored:
+    """A buffer with no room for the bits that the tile does not depend on."""
+    strides, size = [], tile.element.bytes
+    for position in range(tile.bits):
+        matters = tile.depends >> position & 1
+        strides.append(Linear.of(size * matters))
+        size <<= matters
+    buffer = ctx.arena.allocate(size)
+    return Stored(buffer.pointer, tile.element, strides, [buffer])
+
+
+def materialize(ctx: Context, tile: Tile, destination: Stored | None = None) -> Stored:
+    destination = destination or compact_buffer(ctx, tile)
+    write(ctx, tile, destination)
+    return destination
+
+
+def in_dense_buffer(ctx: Context, tile: Tile) -> Stored:
+    if isinstance(tile, Stored) and tile.is_dense:
+        return tile
+    return materialize(ctx, tile, ctx.new_tile(tile.element, tile.bits))
+
+
+def row_major(ctx: Context, tile: Tile) -> Tile:
+    """The tile, transposed into a buffer first if its memory runs the other way."""
+    return materialize(ctx, tile) if is_crosswise(ctx, tile) else tile
+
+
+def define(ctx: Context, value: Value, tile: Tile) -> None:
+    """Bind a value to a lazy tile, or to a buffer where that is the better choice."""
+    if not tile.depends:
+        tile = Uniform(tile.first(), tile.element, tile.bits)
+    elif (
+        tile.cost > _LARGEST_COST or tile.depth > _LARGEST_DEPTH or _worth_keeping(ctx, value, tile)
+    ):
+        tile = materialize(ctx, tile, ctx.destinations.get(value))
+    ctx.values[value] = tile
+
+
+def _worth_keeping(ctx: Context, value: Value, tile: Tile) -> bool:
+    if not is_computed(tile) or value in ctx.plan.addresses:
+        return False
+    repeated = tile.depends != (1 << tile.bits) - 1
+    if repeated or any(user.name == "broadcast" for user in ctx.plan.users[value]):
+        return True
+    return ctx.plan.is_reused(value) and (tile.cost > CHEAP or value in ctx.destinations)

@@ -1,0 +1,230 @@
+"""Rules for `mmaf`, `mmai` and `mmaf_scaled`, and for a loop that accumulates one product."""
+
+from __future__ import annotations
+
+import functools
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op, Value
+from tilejit.lowering.builder import V
+from tilejit.lowering.context import Context, lowers
+from tilejit.lowering.convert import narrow, widen
+from tilejit.lowering.elements import register_kind
+from tilejit.lowering.index import bits_of_value, log2
+from tilejit.lowering.loops import define, materialize, write
+from tilejit.lowering.microkernel import PAIR, Shape, multiply, shape_for
+from tilejit.lowering.packing import Operand
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.tiles import Map, Tile, Uniform, remap
+
+_LONGEST_LIST = 512
+_FEW_ROWS = 8  # with no more than this, packing B costs more than it saves
+_EXACT_F32_DEPTH = 256  # so many products of two bytes add up exactly in f32
+
+
+def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
+    element = tile.element
+    if element is wide:
+        return tile
+    return Map(
+        lambda value: widen(value, element).cast("fpext", register_kind(wide)), wide, [tile], 2
+    )
+
+
+def _is_zero(tile: Tile) -> bool:
+    return isinstance(tile, Uniform) and repr(tile.value.known) == "0.0"
+
+
+def _operands(ctx: Context, op: Op, lhs: Tile, rhs: Tile) -> tuple[Shape, Operand, Operand]:
+    (m, k), n = op["lhs"].shape[-2:], op["rhs"].shape[-1]
+    shape = shape_for(ctx.b.target, register_kind(lhs.element), m, n, k)
+    a, b = (
+        Operand(ctx, lhs, k, k, 2 * op.serial),
+        Operand(ctx, rhs, n, shape.strip, 2 * op.serial + 1),
+    )
+    already_packed = n == shape.strip and b.load is None
+    ctx.work += m * n * k // (2 * shape.lanes)
+    return shape._replace(
+        a_in_place=a.row_stride is not None,
+        b_in_place=b.row_stride is not None and (m <= _FEW_ROWS or already_packed),
+    ), a, b  # fmt: skip
+
+
+def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: V, fresh: bool) -> None:
+    b, (shape, left, right) = ctx.b, _operands(ctx, op, lhs, rhs)
+    buffers = [ctx.arena.allocate(operand.size) for operand in (left, right)]
+    pair, unused = PAIR.at(b.stack(f"[{PAIR.size} x i8]", "pair")), b.variable(b.const("i1", 0))
+    pair["a"], pair["a_stride"] = left.place(shape.a_in_place, False, buffers[0].touch(), unused)
+    pair["b"], pair["b_stride"] = right.place(shape.b_in_place, False, buffers[1].touch(), unused)
+    multiply(
+        b, shape, out, pair.pointer, b.i64(1), b.const("i1", fresh), b.i64(shape.m), b.i64(shape.n)
+    )
+    for buffer in buffers:
+        buffer.touch()
+    for operand in (left, right):
+        if isinstance(operand.leaf, Stored):
+            operand.leaf.touch()
+
+
+def _product(
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored
+) -> Stored:
+    """`initial + lhs x rhs`, for each matrix of the batch."""
+    fresh = initial is None or _is_zero(initial)
+    if initial is not None and not fresh:
+        write(ctx, initial, out)
+    batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
+    count, before = log2(batches), ctx.work
+    with ctx.b.loop(batches) as batch:
+        picked = bits_of_value(batch, count)
+        left, right = (
+            remap(x, x.bits - count, [*range(x.bits - count), *picked]) for x in (lhs, rhs)
+        )
+        corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
+        _multiply_once(ctx, op, left, right, corner, fresh)
+        out.touch()
+    ctx.work = before + (ctx.work - before) * batches
+    return out
+
+
+def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
+    return ctx.new_tile(element, log2(like.tile.size))
+
+
+@lowers("mmaf")
+def _mmaf(ctx: Context, op: Op) -> None:
+    element = op.result.element
+    wide = t.F64 if element is t.F64 else t.F32
+    lhs, rhs = (_as_float(ctx.tile(op[name]), wide) for name in ("lhs", "rhs"))
+    if op in ctx.frames:
+        ctx.frames[op].add(lhs, rhs)
+        return
+    out = ctx.home(op.result) if element is wide else _scratch(ctx, wide, op.result)
+    result: Tile = _product(ctx, op, lhs, rhs, _as_float(ctx.tile(op["acc"]), wide), out)
+    if element is not wide:
+        result = Map(lambda value: narrow(value, element), element, [result], 2)
+    define(ctx, op.result, result)
+
+
+@lowers("mmai")
+def _mmai(ctx: Context, op: Op) -> None:
+    """Floats multiply as fast as integers do without VNNI, and these sums are exact in them."""
+    wide = t.F32 if op["lhs"].shape[-1] <= _EXACT_F32_DEPTH else t.F64
+
+    def convert(signed: bool, value: V) -> V:
+        return value.resize("i32", signed).cast("sitofp", register_kind(wide))
+
+    def accumulate(acc: V, product: V) -> V:
+        if wide is t.F32:
+            return acc.intrinsic("sadd.sat", product.cast("fptosi", "i32"))
+        total = acc.cast("sitofp", "double") + product
+        return (
+            total.intrinsic("maxnum", -(2.0**31))
+            .intrinsic("minnum", 2.0**31 - 1)
+            .cast("fptosi", "i32")
+        )
+
+    lhs, rhs = (
+        Map(
+            functools.partial(convert, op.attrs[f"signedness_{n}"] == "signed"),
+            wide,
+            [ctx.tile(op[n])],
+            2,
+        )
+        for n in ("lhs", "rhs")
+    )
+    product = _product(ctx, op, lhs, rhs, None, _scratch(ctx, wide, op.result))
+    define(ctx, op.result, Map(accumulate, t.I32, [ctx.tile(op["acc"]), product], 6))
+
+
+@lowers("mmaf_scaled")
+def _mmaf_scaled(ctx: Context, op: Op) -> None:
+    """In f64, because one scale alone can take an operand past the range of f32."""
+    group = log2(op["lhs"].tile.size // op["lhs_scale"].tile.size)
+    factors = []
+    for name, low in (("lhs", 0), ("rhs", log2(op["rhs"].shape[-1]))):
+        tile, scales = ctx.tile(op[name]), _as_float(ctx.tile(op[f"{name}_scale"]), t.F64)
+        picks = [n for n in range(tile.bits) if not low <= n < low + group]
+        spread = remap(materialize(ctx, scales), tile.bits, picks)
+        factors.append(Map(V.__mul__, t.F64, [_as_float(tile, t.F64), spread]))
+    initial = _as_float(ctx.tile(op["acc"]), t.F64)
+    total = _product(ctx, op, factors[0], factors[1], initial, _scratch(ctx, t.F64, op.result))
+    define(ctx, op.result, Map(lambda value: value.cast("fptrunc", "float"), t.F32, [total]))
+
+
+class LongProduct:
+    """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
+
+    def __init__(self, ctx: Context, op: Op, initial: Tile) -> None:
+        b, element = ctx.b, op.result.element
+        self.ctx, self.op = ctx, op
+        (m, k), n = op["lhs"].shape, op["rhs"].shape[1]
+        self.shape = shape_for(b.target, register_kind(element), m, n, k)
+        self.out = ctx.new_tile(element, initial.bits)
+        self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
+        if not _is_zero(initial):
+            write(ctx, initial, self.out)
+        self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
+        sizes = (m * k * element.bytes, k * n * element.bytes)
+        self.private = [ctx.arena.allocate(size * self.shape.depth, "packed") for size in sizes]
+        self.count, self.slots, self.rows, self.columns = (
+            b.variable(b.i64(0), name) for name in ("pairs", "slots", "rows", "columns")
+        )
+
+    def add(self, lhs: Tile, rhs: Tile) -> None:
+        b = self.ctx.b
+        self.shape, left, right = _operands(self.ctx, self.op, lhs, rhs)
+        shape, took_private = self.shape, b.variable(b.const("i1", 0))
+        pair = PAIR.at(self.pairs.touch(), self.count.get())
+        for name, operand, in_place, buffer in (
+            ("a", left, shape.a_in_place, self.private[0]),
+            ("b", right, shape.b_in_place, self.private[1]),
+        ):
+            private = buffer.touch().offset(self.slots.get() * operand.size)
+            pair[name], pair[f"{name}_stride"] = operand.place(
+                in_place, True, private, took_private
+            )
+        for variable, extent, size in (
+            (self.rows, left.extent(of_rows=True), shape.m),
+            (self.columns, right.extent(of_rows=False), shape.n),
+        ):
+            variable.set(variable.get().intrinsic("smax", size if extent is None else extent))
+        self.count.set(self.count.get() + 1)
+        self.slots.set(self.slots.get() + took_private.get().resize("i64"))
+        with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(shape.depth)):
+            self._flush(b.i64(shape.m), b.i64(shape.n))
+
+    def _flush(self, rows: V, columns: V) -> None:
+        args = (
+            self.out.touch(),
+            self.pairs.touch(),
+            self.count.get(),
+            self.fresh.get(),
+            rows,
+            columns,
+        )
+        multiply(self.ctx.b, self.shape, *args)
+        for buffer in self.private:
+            buffer.touch()
+        for variable in (self.count, self.slots, self.fresh):
+            variable.set(0)
+
+    def finish(self) -> Tile:
+        """Rows of padding all give the same row of results, so compute one; columns likewise."""
+        b, shape, fresh = self.ctx.b, self.shape, self.fresh.get()
+        rows = fresh.select((self.rows.get() + 1).intrinsic("smin", shape.m), shape.m)
+        columns = fresh.select((self.columns.get() + 1).intrinsic("smin", shape.n), shape.n)
+        columns = (columns + (shape.strip - 1)) & -shape.strip
+        with b.when(fresh | self.count.get().ne(0)):
+            self._flush(rows, columns)
+        kind, out = shape.kind, self.out.touch()
+        with b.when((rows < shape.m) | (columns < shape.n), rarely=True), b.loop(shape.m) as row:
+            here = out.offset(row * shape.n, kind)
+            model = out.offset(row.intrinsic("smin", rows - 1) * shape.n, kind)
+            with b.loop((row >= rows).select(columns, 0), step=shape.lanes) as column:
+                here.offset(column, kind).store(model.offset(column, kind).load(kind, shape.lanes))
+            last = here.offset(columns - 1, kind).load(kind).splat(shape.lanes)
+            with b.loop(shape.n, columns, shape.lanes) as column:
+                here.offset(column, kind).store(last)
+        self.out.touch()
+        return self.out

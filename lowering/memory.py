@@ -1,0 +1,145 @@
+"""Rules for loads and stores, globals and `alloca`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import address_of, writes
+from tilejit.ir.floats import padding_bits
+from tilejit.ir.nodes import Op, Value
+from tilejit.lowering import abi
+from tilejit.lowering.boxes import Box, Loaded
+from tilejit.lowering.builder import V
+from tilejit.lowering.context import Context, lowers
+from tilejit.lowering.elements import from_bits
+from tilejit.lowering.index import log2
+from tilejit.lowering.loops import define, in_dense_buffer, write
+from tilejit.lowering.pointers import Access, ordering_of
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
+from tilejit.lowering.views import box_of, pointers_of
+
+
+def access_of(ctx: Context, op: Op, data: Value) -> Access:
+    if "view" in op.operands:
+        return Access(ctx, op, *pointers_of(ctx, op), data.tile)
+    addresses, mask = ctx.tile(address_of(op)), op.optional("mask")
+    if data.element.bits == 4:
+        lanes = Iota(ctx.b, t.I64, addresses.bits)
+        addresses = Map(lambda address, lane: address * 2 + (lane & 1), t.I64, [addresses, lanes])
+    everywhere = Uniform(ctx.b.const("i1", 1), t.I1, addresses.bits)
+    return Access(ctx, op, addresses, ctx.tile(mask) if mask else everywhere, data.tile)
+
+
+def _view_box(ctx: Context, op: Op, data: Value) -> Box | None:
+    """The checked box of a plain access to a partition or strided view."""
+    if "view" not in op.operands or op["view"].view.sparse_dim is not None:
+        return None
+    if ordering_of(op) or data.tile.size == 1 or data.element.bits == 4:
+        return None
+    box = box_of(ctx, op)
+    if ctx.options.checked:
+        with ctx.b.when(~ctx.values[op["view"]].trusted & box.present, rarely=True):
+            lowest, total = box.hull()
+            origins, size = ctx.effects.origins_of(op), data.element.bytes
+            with ctx.b.when(~ctx.spans.holds(origins, lowest, total, writes(op))):
+                starts_inside = ctx.spans.holds(origins, lowest, size, writes(op))
+                address = starts_inside.select(lowest + total - size, lowest)
+                ctx.fail(op, abi.OUT_OF_BOUNDS, ctx.spans.reported(op, address))
+    return box
+
+
+def _load_box(
+    ctx: Context, op: Op, box: Box, usable: V, padding: V, slowly: Callable[[Stored], None] | None
+) -> Loaded:
+    b, buffer = ctx.b, ctx.arena.allocate(op.result.tile.size * box.element.bytes)
+    # A load is a snapshot, so memory that the kernel may write is copied now.
+    changes = ctx.spans.may_change(op)
+    in_place = usable & ~changes & box.is_whole()
+    tile = Loaded(box, in_place, changes | ~usable, buffer, padding)
+    tile.is_staged = not ctx.plan.only_feeds_a_product(op.result)
+
+    def copy() -> None:
+        box.copy(buffer.touch(), padding)
+
+    with b.when(~in_place if tile.is_staged else tile.copied, rarely=changes.known != 1):
+        b.either(usable, copy, lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)))
+    return tile
+
+
+@lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
+def _load(ctx: Context, op: Op) -> None:
+    element, given = op.result.element, op.optional("paddingValue")
+    assert isinstance(element, t.Scalar)
+    mode = op["view"].view.padding if "view" in op.operands else None
+    padding = from_bits(ctx.b, padding_bits(mode, element), element)
+    if given and not ctx.tile(given).depends:
+        padding, given = ctx.scalar(given), None
+    tile: Tile
+    if box := _view_box(ctx, op, op.result):
+        tile = _load_box(ctx, op, box, ctx.b.const("i1", 1), padding, None)
+    elif not (access := access_of(ctx, op, op.result)).bits:
+        tile = Uniform(access.load_one((), padding), element)
+    elif found := access.whole_box():
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+    else:
+        tile = ctx.new_tile(element, log2(op.result.tile.size))
+        access.by_rows(tile, padding)
+    if given:
+        if isinstance(tile, Loaded):
+            tile.stage()
+            tile.is_staged = True
+        tile = Map(V.select, element, [ctx.tile(op["mask"]), tile, ctx.tile(given)])
+    ctx.work += 20
+    define(ctx, op.result, tile)
+
+
+def _store_box(
+    ctx: Context, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
+) -> None:
+    b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
+    in_place = usable & box.is_whole()
+    with b.when(box.present | ~usable):
+        write(ctx, tile, box.tile(in_place, buffer))
+        with b.when(~in_place, rarely=True):
+            b.either(
+                usable,
+                lambda: box.copy(buffer.touch(), None),
+                lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
+            )
+
+
+@lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
+def _store(ctx: Context, op: Op) -> None:
+    value = op["tile" if "view" in op.operands else "value"]
+    tile = ctx.tile(value)
+    if box := _view_box(ctx, op, value):
+        _store_box(ctx, tile, box, ctx.b.const("i1", 1), None)
+    elif not (access := access_of(ctx, op, value)).bits:
+        access.store_one((), tile)
+    elif found := access.whole_box():
+        _store_box(ctx, tile, *found, lambda data: access.by_elements(data, None))
+    else:
+        access.by_rows(in_dense_buffer(ctx, tile), None)
+    ctx.work += 20
+
+
+@lowers("get_global")
+def _get_global(ctx: Context, op: Op) -> None:
+    ctx.set_scalar(op.result, ctx.spans.ranges[op.attrs["name"]][0])
+
+
+@lowers("alloca")
+def _alloca(ctx: Context, op: Op) -> None:
+    """It starts as zeros, so that no result depends on which block the thread ran before."""
+    b, (start, size) = ctx.b, ctx.spans.ranges[op]
+    args = [start.cast("inttoptr", "ptr"), b.const("i8", 0), size, b.const("i1", 0)]
+    b.call("llvm.memset.p0.i64", "void", args)
+    ctx.work += size.known // 32
+    ctx.set_scalar(op.result, start)
+
+
+@lowers("memory_fence_alias_tko")
+def _fence(ctx: Context, op: Op) -> None:
+    ctx.b.do("fence seq_cst")

@@ -1,0 +1,119 @@
+"""Gets one operand of a product to where the register-blocked kernel can read it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilejit.lowering import panels
+from tilejit.lowering.boxes import Loaded
+from tilejit.lowering.builder import V, Variable
+from tilejit.lowering.context import Context
+from tilejit.lowering.elements import to_stored
+from tilejit.lowering.index import LANE, Index, Linear, lane_bits, lane_strides, log2, runs
+from tilejit.lowering.loops import write
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.tiles import Map, Remap, Tile
+
+
+class Operand:
+    """A matrix with `columns` columns. Packed, it is strips of `strip` columns, each by rows."""
+
+    def __init__(self, ctx: Context, tile: Tile, columns: int, strip: int, site: int) -> None:
+        self.ctx, self.tile, self.site = ctx, tile, site
+        self.column_bits, self.strip_bits = log2(columns), log2(strip)
+        self.size = tile.element.bytes << tile.bits
+        self.leaf, self.index, converted = _source(tile)
+        # A function of one load's elements alone is named by where that load reads.
+        is_named = all(bit.source is LANE for bit in self.index) and tile.bits == self.leaf.bits
+        self.load = self.leaf if isinstance(self.leaf, Loaded) and is_named else None
+        self.row_stride = None if converted else self._row_stride()
+
+    def _row_stride(self) -> Linear | None:
+        """The stride between rows, if the tile lies in memory as a matrix with adjacent columns."""
+        if not isinstance(self.leaf, Stored):
+            return None
+        strides = lane_strides(self.index, self.leaf.strides, self.tile.bits)
+        size, rows = self.tile.element.bytes, range(self.column_bits, self.tile.bits)
+        adjacent = all(strides[n].known == size << n for n in range(self.column_bits))
+        if not adjacent or len(runs(rows, strides)) > 1:
+            return None
+        return strides[rows[0]] if rows else Linear.of(size << self.column_bits)
+
+    def stage(self) -> None:
+        for leaf, _ in self.tile.leaves(lane_bits(self.tile.bits)):
+            if isinstance(leaf, Loaded):
+                leaf.stage()
+
+    def where_it_lies(self) -> tuple[V, V]:
+        assert isinstance(self.leaf, Stored) and self.row_stride is not None
+        return self.leaf.address(self.index), self.row_stride.value(self.ctx.b)
+
+    def pack(self, pointer: V, strip_bits: int) -> None:
+        tile, row_bits = self.tile, self.tile.bits - self.column_bits
+        shifts = [*range(strip_bits), *range(strip_bits + row_bits, tile.bits)]
+        shifts += range(strip_bits, strip_bits + row_bits)
+        self.stage()
+        strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
+        write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
+
+    def place(
+        self, in_place: bool, lasting: bool, private: V, took_private: Variable
+    ) -> tuple[V, V]:
+        """Its address and row stride. If `lasting`, they must outlive the arena's current tiles."""
+        b = self.ctx.b
+        if in_place and not lasting:
+            self.stage()
+            return self.where_it_lies()
+        strip_bits = self.column_bits if in_place else self.strip_bits
+        pointer = b.variable(private)
+        stride = b.variable(b.i64(self.tile.element.bytes << strip_bits))
+        ready, key = b.variable(b.const("i1", 0)), self._key()
+        if in_place and self.load:
+            with b.when(self.load.in_place):
+                for variable, value in zip((pointer, stride), self.where_it_lies(), strict=True):
+                    variable.set(value)
+                ready.set(1)
+        shared = b.variable(b.const("i1", 0))
+        if self.load and key and self.load.copied.known != 1:
+            self.ctx.uses_panels = True
+            with b.when(~ready.get() & ~self.load.copied):
+                panel, filled = panels.find(self.ctx.job, self.site, key, self.size)
+                found = panel.cast("ptrtoint", "i64").ne(0)
+                pointer.set(found.select(panel, private))
+                shared.set(found)
+                ready.set(filled)
+        with b.when(~ready.get()):
+            self.pack(pointer.get(), strip_bits)
+            b.either(
+                shared.get(),
+                lambda: panels.publish(self.ctx.job, pointer.get()),
+                lambda: took_private.set(1),
+            )
+        return pointer.get(), stride.get()
+
+    def _key(self) -> Sequence[V]:
+        if not self.load:
+            return ()
+        box, b = self.load.box, self.ctx.b
+        words = [box.present.resize("i64"), to_stored(self.load.padding).as_int().resize("i64")]
+        for axis in box.axes:
+            words += [axis.low << 32 | axis.high & 0xFFFFFFFF, axis.stride.value(b)]
+        words = [box.origin, *(word for word in words if word.known is None)]
+        return words if len(words) < panels.KEY_WORDS else ()
+
+    def extent(self, of_rows: bool) -> V | None:
+        """How many leading rows, or columns, may differ from the padding that fills the rest."""
+        bits = range(self.column_bits, self.tile.bits) if of_rows else range(self.column_bits)
+        for axis in self.load.box.axes if self.load else ():
+            if self.load and [self.index[n].number for n in axis.bits] == list(bits):
+                return self.load.copied.select(axis.size, axis.high.intrinsic("smax", 0))
+        return None
+
+
+def _source(tile: Tile) -> tuple[Tile, Index, bool]:
+    """What is left of a tile without its rearrangements and one-operand functions."""
+    index, converted = lane_bits(tile.bits), False
+    while isinstance(tile, Remap) or (isinstance(tile, Map) and len(tile.operands) == 1):
+        converted |= isinstance(tile, Map)
+        ((tile, index),) = tile.children(index)
+    return tile, index, converted

@@ -1,0 +1,194 @@
+"""What the lowering needs to know about a whole function before it starts on any op."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import carried_arguments, is_pointer
+from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.table import OPS
+
+_RESHAPING = ("reshape", "broadcast", "permute", "assume")
+_PRODUCTS = ("mmaf", "mmai")
+
+
+class Plan:
+    COMMENTED = {
+        *(name for name, spec in OPS.items() if spec.role in ("memory", "effect", "control")),
+        *("reduce", "scan", "mmaf", "mmai", "mmaf_scaled"),
+    }
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.users: dict[Value, list[Op]] = defaultdict(list)
+        self.block_of: dict[Op | Value, Block] = {}
+        self.loop_of: dict[Op | Value, Op | None] = {}  # the innermost loop around it
+        self.owner: dict[Op, Op] = {}  # the op that a terminator passes its values to
+        self.exits: dict[Op, list[Op]] = defaultdict(list)  # the terminators of each op
+        self.uniform: set[Value] = set()  # tiles whose elements are all the same
+        self.dead: set[Op] = set()
+        self._scan(function.body, None, None)
+        ops = list(function.body.walk())
+        self._find_users(ops)
+        self.addresses = self._address_arithmetic(ops)
+        self.hoisted = self._launch_invariant()
+        self.spins = any(_synchronises(op) and self._in_open_loop(op) for op in ops)
+
+    def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
+        for value in block.args:
+            self._define(value, block, loop)
+        for op in block.ops:
+            self.block_of[op], self.loop_of[op] = block, loop
+            owner = parent if op.name == "yield" else loop
+            if op.name in ("yield", "continue", "break") and owner:
+                self.owner[op] = owner
+                self.exits[owner].append(op)
+            for region in op.regions:
+                self._scan(region, op, op if op.name in ("for", "loop") else loop)
+            for value in op.results:
+                self._define(value, block, loop)
+            passes_on = OPS[op.name].role == "elementwise" or op.name in _RESHAPING
+            if (op.name == "constant" and len(op.attrs["value"].bits) == 1) or (
+                passes_on and all(value in self.uniform for value in op.inputs)
+            ):
+                self.uniform.add(op.result)
+
+    def _define(self, value: Value, block: Block, loop: Op | None) -> None:
+        self.block_of[value], self.loop_of[value] = block, loop
+        if isinstance(value.type, t.TileType) and value.type.size == 1:
+            self.uniform.add(value)
+
+    def _find_users(self, ops: list[Op]) -> None:
+        for op in reversed(ops):
+            removable = OPS[op.name].role in ("elementwise", "shape", "pure") and not op.regions
+            # extract and insert can fail, so they stay.
+            if (
+                removable
+                and "indices" not in op.operands
+                and not any(map(self.users.get, op.results))
+            ):
+                self.dead.add(op)
+            else:
+                for value in dict.fromkeys(op.inputs):
+                    self.users[value].insert(0, op)
+
+    def _address_arithmetic(self, ops: list[Op]) -> set[Value]:
+        """The integer tiles behind pointers and masks. They stay lazy, to be seen as affine."""
+        pending = [value for op in ops for value in op.results if is_pointer(value)]
+        pending += [mask for op in ops if (mask := op.optional("mask"))]
+        initial = {
+            arg: value
+            for op in ops
+            if op.name in ("for", "loop")
+            for arg, value in zip(carried_arguments(op), op.operands["initValues"], strict=True)
+        }
+        found: set[Value] = set()
+        while pending:
+            value = pending.pop()
+            if value in found or not isinstance(value.type, t.TileType) or value.element.is_float:
+                continue
+            found.add(value)
+            if value in initial:
+                pending.append(initial[value])
+            elif value.op and (
+                OPS[value.op.name].role == "elementwise" or value.op.name in _RESHAPING
+            ):
+                pending += value.op.inputs
+        return found
+
+    def _launch_invariant(self) -> dict[Op, None]:
+        """The scalar and view ops that give the same in every block, in order."""
+        known, hoisted = set(self.function.body.args), {}
+        for op in self.function.body.walk():
+            movable = OPS[op.name].role == "elementwise" or op.name in (
+                *_RESHAPING, "constant", "get_num_tile_blocks", "get_global", "get_tensor_shape",
+                "get_index_space_shape",
+            ) or op.name.startswith("make_")  # fmt: skip
+            small = all(v in self.uniform or not isinstance(v.type, t.TileType) for v in op.results)
+            if movable and small and known.issuperset(op.inputs):
+                known.update(op.results)
+                hoisted[op] = None
+        return dict.fromkeys(hoisted)
+
+    def _in_open_loop(self, op: Op) -> bool:
+        loop = self.loop_of[op]
+        while loop and loop.name != "loop":
+            loop = self.loop_of[loop]
+        return loop is not None
+
+    def is_reused(self, value: Value) -> bool:
+        users = self.users[value]
+        return len(users) > 1 or any(self.loop_of[op] is not self.loop_of[value] for op in users)
+
+    def only_feeds_a_product(self, value: Value) -> bool:
+        """Whether a loaded tile is only converted or rearranged, then multiplied, in its block."""
+        while (
+            len(self.users[value]) == 1
+            and self.block_of[self.users[value][0]] is self.block_of[value]
+        ):
+            (user,) = self.users[value]
+            if user.name in _PRODUCTS:
+                return len(value.shape) == 2 and user["acc"] is not value
+            if user.name not in ("ftof", "reshape", "permute", "assume", "bitcast"):
+                return False
+            value = user.result
+        return False
+
+    def passed_back(self, loop: Op, position: int) -> list[Value]:
+        """What each `continue` gives for one carried value."""
+        return [exit.inputs[position] for exit in self.exits[loop] if exit.name == "continue"]
+
+    def moves_uniformly(self, loop: Op, position: int) -> bool:
+        """Whether each trip adds one amount to all elements, as Triton's pointer tiles do."""
+        arg = carried_arguments(loop)[position]
+        for value in self.passed_back(loop, position):
+            while value is not arg:
+                if not value.op or value.op.name not in ("offset", "addi", "subi"):
+                    return False
+                moved, amount = value.op.inputs
+                if value.op.name == "addi" and moved in self.uniform:
+                    moved, amount = amount, moved
+                if amount not in self.uniform:
+                    return False
+                value = moved
+        return True
+
+    def long_product(self, loop: Op, position: int) -> Op | None:
+        """The `mmaf` that alone reads and advances a carried accumulator, if there is one."""
+        arg, body = carried_arguments(loop)[position], loop.regions[0]
+        if loop.name != "for" or self.exits[loop] != body.ops[-1:] or len(self.users[arg]) != 1:
+            return None
+        (product,), end = self.users[arg], body.ops[-1]
+        fits = (
+            product.name == "mmaf"
+            and self.block_of[product] is body
+            and product.inputs.count(arg) == 1
+            and product["acc"] is arg
+            and len(arg.shape) == 2
+            and arg.element is not t.F16  # which must round at every step
+            and self.users[product.result] == [end]
+            and [n for n, v in enumerate(end.inputs) if v is product.result] == [position]
+        )
+        return product if fits else None
+
+    def stride_parameters(self) -> list[int]:
+        """The parameters that may be strides, and so are worth a variant when they are 1."""
+
+        def is_stride(value: Value, depth: int) -> bool:
+            return depth < 8 and any(
+                value in op.operands.get("dynamicStrides", ())
+                or (
+                    op.name == "muli"
+                    and op.result in self.addresses
+                    and op.result not in self.uniform
+                )
+                or (op.name in (*_RESHAPING, "exti") and is_stride(op.result, depth + 1))
+                for op in self.users[value]
+            )
+
+        return [n for n, arg in enumerate(self.function.body.args) if is_stride(arg, 0)]
+
+
+def _synchronises(op: Op) -> bool:
+    return op.attrs.get("memory_ordering_semantics", "weak") != "weak"

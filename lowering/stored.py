@@ -1,0 +1,124 @@
+"""Tiles that lie in memory, and the vector loads and stores that reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilejit.ir import types as t
+from tilejit.lowering.arena import Buffer
+from tilejit.lowering.builder import V
+from tilejit.lowering.elements import from_stored, stored_kind, to_stored
+from tilejit.lowering.index import (
+    LANE,
+    NOTHING,
+    ZERO,
+    Bit,
+    Index,
+    Linear,
+    doubling,
+    lane_strides,
+    log2,
+    scalar_offset,
+)
+from tilejit.lowering.tiles import Strided
+
+
+class Stored(Strided):
+    """Strides are in bytes. `buffers` are those of the arena that `pointer` may point into."""
+
+    cost = 1
+
+    def __init__(
+        self, pointer: V, element: t.Element, strides: Sequence[Linear], buffers: Sequence[Buffer]
+    ) -> None:
+        super().__init__(pointer.b, element, strides)
+        self.pointer, self.buffers = pointer, buffers
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.element, self.bits)
+
+    def touch(self) -> V:
+        for buffer in self.buffers:
+            buffer.touch()
+        return self.pointer
+
+    def address(self, index: Index, extra: Linear = NOTHING) -> V:
+        counted, fixed = scalar_offset(self.b, index, self.strides)
+        return self.touch().offset(counted).offset((fixed + extra).value(self.b))
+
+    def contiguous_bits(self) -> list[int]:
+        """The bits that step through adjacent memory, lowest first."""
+        by_stride = {stride.known: position for position, stride in enumerate(self.strides)}
+        found: list[int] = []
+        while (position := by_stride.get(self.element.bytes << len(found))) is not None:
+            found.append(position)
+        return found
+
+    def _pieces(self, index: Index, inside: list[int], lanes: int) -> tuple[list[Bit], list[V]]:
+        """The lane bits that the adjacent bits `inside` leave over, and each piece's address."""
+        start = tuple(ZERO if position in inside else bit for position, bit in enumerate(index))
+        outside, offsets = [], [NOTHING]
+        for number, stride in enumerate(lane_strides(start, self.strides, log2(lanes))):
+            if stride.terms:
+                outside.append(Bit(LANE, number))
+                offsets += [offset + stride for offset in offsets]
+        return outside, [self.address(start, offset) for offset in offsets]
+
+    def evaluate(self, index: Index, lanes: int) -> V:
+        """Load adjacent pieces, and shuffle them into the lanes."""
+        inside = []
+        for position in self.contiguous_bits()[: log2(lanes)]:
+            if isinstance(index[position].source, V):
+                break
+            inside.append(position)
+        outside, addresses = self._pieces(index, inside, lanes)
+        if not outside and not any(index[position].source is LANE for position in inside):
+            inside, addresses = [], [self.address(index)]
+        kind, labels = stored_kind(self.element), [index[position] for position in inside]
+        width = 1 << len(labels)
+        pieces = [
+            self.b.memo((self, address, width), lambda a=address: a.load(kind, width))  # type: ignore[misc]
+            for address in addresses
+        ]
+        # Where a constant bit makes half of each piece useless, merge pairs of pieces. Unrolled
+        # neighbours share these shuffles, and together they make a register transpose.
+        for number, label in enumerate(labels):
+            if label.source is None and outside:
+                keep = label.number << number
+                picks = [
+                    (lane & ~(1 << number) | keep) + width * (lane >> number & 1)
+                    for lane in range(width)
+                ]
+                pairs = zip(pieces[::2], pieces[1::2], strict=True)
+                pieces = [low.shuffle(picks, high) for low, high in pairs]
+                labels[number] = outside.pop(0)
+        picks = [_place(labels + outside, lane) for lane in range(lanes)]
+        return from_stored(self.b.concatenate(pieces).shuffle(picks), self.element)
+
+    def put(self, index: Index, value: V) -> None:
+        inside = []
+        for position in self.contiguous_bits():
+            if index[position].source is not LANE:
+                break
+            inside.append(position)
+        outside, addresses = self._pieces(index, inside, value.lanes)
+        labels, width = [index[position] for position in inside] + outside, 1 << len(inside)
+        lane_at = {_place(labels, lane): lane for lane in range(value.lanes)}
+        for number, address in enumerate(addresses):
+            picks = [lane_at[number * width + n] for n in range(width)]
+            address.store(to_stored(value).shuffle(picks))
+
+
+def _place(labels: Sequence[Bit], lane: int) -> int:
+    """Where a lane's element is in a vector whose position bits are `labels`."""
+    bits = (lane >> label.number & 1 if label.source is LANE else label.number for label in labels)
+    return sum(bit << number for number, bit in enumerate(bits))
+
+
+def dense_strides(element: t.Element, bits: int) -> list[Linear]:
+    return doubling(Linear.of(element.bytes), bits)
+
+
+def in_buffer(buffer: Buffer, element: t.Element, bits: int) -> Stored:
+    return Stored(buffer.pointer, element, dense_strides(element, bits), [buffer])

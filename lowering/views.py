@@ -1,0 +1,117 @@
+"""Tensor views and their tilings, and the box or the pointers that one tile of a view means."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op
+from tilejit.lowering.bounds import hull
+from tilejit.lowering.boxes import Axis, Box
+from tilejit.lowering.builder import V
+from tilejit.lowering.context import Context, lowers
+from tilejit.lowering.elements import register_kind
+from tilejit.lowering.index import Linear, axis_bits, log2
+from tilejit.lowering.tiles import Iota, Map, Tile, Uniform, remap
+
+
+class View(NamedTuple):
+    base: V
+    shape: list[V]
+    strides: list[V]  # in elements
+    trusted: V  # the whole view lies inside its array, so its tiles need no checks
+
+
+@lowers("make_tensor_view")
+def _make_tensor_view(ctx: Context, op: Op) -> None:
+    type, b, dynamic = op.result.type, ctx.b, iter(op.inputs[1:])
+    assert isinstance(type, t.TensorView)
+    shape, strides = (
+        [ctx.integer(next(dynamic)) if size is None else b.i64(size) for size in sizes]
+        for sizes in (type.shape, type.strides)
+    )
+    shape, base = [size.intrinsic("smax", 0) for size in shape], ctx.scalar(op["base"])
+    size = type.element.bytes
+    lowest, total = hull(base, [(n, s * size) for n, s in zip(shape, strides, strict=True)], size)
+    origins = ctx.effects.origins.get(op.result) or {None}
+    written = any(origin in ctx.effects.written for origin in origins)
+    ctx.values[op.result] = View(
+        base, shape, strides, ctx.spans.holds(origins, lowest, total, written)
+    )
+
+
+@lowers("make_partition_view", "make_strided_view", "make_gather_scatter_view")
+def _make_tile_view(ctx: Context, op: Op) -> None:
+    ctx.values[op.result] = ctx.values[op["tensor_view"]]
+
+
+@lowers("get_tensor_shape", "get_index_space_shape")
+def _shape(ctx: Context, op: Op) -> None:
+    sizes, type = ctx.values[op["src"]].shape, op["src"].type
+    if isinstance(type, t.TileView):
+        tilings = zip(type.dim_map, type.steps, strict=True)
+        sizes = [(sizes[axis] + (step - 1)).op("udiv", step) for axis, step in tilings]
+    for result, size in zip(op.results, sizes, strict=True):
+        ctx.set_scalar(result, size.resize(register_kind(result.element)))
+
+
+def _start(ctx: Context, op: Op, axis: int) -> V:
+    """The coordinate of the tile's first element. A negative index is wholly outside."""
+    value, view = op.operands["index"][axis], op["view"].view
+    index, step = ctx.integer(value), view.steps[axis]
+    if view.sparse_dim is None:
+        index = (index < 0).select(-(1 << 30), index)
+    if value.element is t.I64:  # so that the product cannot wrap back inside
+        index = index.intrinsic("smin", (1 << 62) // step).intrinsic("smax", -(1 << 62) // step)
+    return index * step
+
+
+def box_of(ctx: Context, op: Op) -> Box:
+    view, type, b = ctx.values[op["view"]], op["view"].view, ctx.b
+    origin, present, axes = view.base, b.const("i1", 1), []
+    for axis, bits in enumerate(axis_bits(type.tile)):
+        start, along = _start(ctx, op, axis), type.dim_map[axis]
+        stride = Linear.of(view.strides[along]) * type.tensor.element.bytes
+        origin += start * stride.value(b)
+        present &= start >= 0
+        high = (view.shape[along] - start).intrinsic("smin", type.tile[axis])
+        axes.append(Axis(bits, stride, b.i64(0), high))
+    return Box(origin, axes, present, type.tensor.element)
+
+
+def pointers_of(ctx: Context, op: Op) -> tuple[Tile, Tile]:
+    """The tile's addresses and its mask. Addresses of 4-bit elements count half bytes."""
+    view, type, b = ctx.values[op["view"]], op["view"].view, ctx.b
+    element, total = type.tensor.element, log2(type.tile_type.size)
+
+    def spread(value: V) -> Tile:
+        return Uniform(value, t.I64, total)
+
+    def add(lhs: Tile, rhs: Tile) -> Tile:
+        return Map(V.__add__, t.I64, [lhs, rhs], name="addi")
+
+    def below(lhs: V, rhs: V) -> V:
+        return lhs.compare("ult", rhs)
+
+    addresses, masks = spread(view.base * (2 if element.bits == 4 else 1)), []
+    for axis, bits in enumerate(axis_bits(type.tile)):
+        along = type.dim_map[axis]
+        if axis == type.sparse_dim:
+            rows = remap(ctx.tile(op.operands["index"][axis]), total, bits)
+            signed = rows.element is not t.I1
+            position: Tile = Map(
+                functools.partial(V.resize, kind="i64", signed=signed), t.I64, [rows]
+            )
+        else:
+            position = add(
+                remap(Iota(b, t.I64, len(bits)), total, bits), spread(_start(ctx, op, axis))
+            )
+        stride = spread(view.strides[along] * element.bytes)
+        addresses = add(addresses, Map(V.__mul__, t.I64, [position, stride], name="muli"))
+        attrs = {"comparison_predicate": "less_than", "signedness": "unsigned"}
+        masks.append(Map(below, t.I1, [position, spread(view.shape[along])], 1, "cmpi", attrs))
+    mask: Tile = masks[0]
+    for other in masks[1:]:
+        mask = Map(V.__and__, t.I1, [mask, other], name="andi")
+    return addresses, mask

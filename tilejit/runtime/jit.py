@@ -1,0 +1,130 @@
+"""The compiled variants of one kernel, and the plans that launch them."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tilejit import settings
+from tilejit.errors import launch_error
+from tilejit.ir.effects import Effects
+from tilejit.ir.nodes import Function, Module
+from tilejit.launch import Launch
+from tilejit.lowering import abi
+from tilejit.lowering.plan import Plan
+from tilejit.lowering.target import Target
+from tilejit.runtime import cache, llvm
+from tilejit.runtime.host import Host
+from tilejit.runtime.pool import shared_pool
+
+_SMALLEST_CHUNK_WORK = 4_000
+_WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
+
+
+class Variant(NamedTuple):
+    library: llvm.Library
+    needs: abi.Needs
+
+
+class Variants:
+    def __init__(self, module: Module, function: Function, effects: Effects) -> None:
+        self.module, self.function, self.effects = module, function, effects
+        self._compiled: dict[Any, Variant] = {}
+        self._strides: list[int] | None = None
+        args = function.body.args
+        self._pointers = [args.index(parameter) for parameter in effects.pointer_parameters]
+
+    def _lower(self, target: Target, checked: bool, ones: tuple[int, ...]) -> tuple[str, abi.Needs]:
+        from tilejit.lowering.builder import Unit
+        from tilejit.lowering.context import Options
+        from tilejit.lowering.kernel import lower_kernel
+
+        unit = Unit(target)
+        needs = lower_kernel(unit, self.module, self.function, self.effects, Options(checked, ones))
+        return str(unit), needs
+
+    def listing(self, stage: str, target: Target | None = None) -> str:
+        target = target or llvm.find_target(settings.cpu())
+        text, _ = self._lower(target, settings.check() != "off", ())
+        if stage == "llvm":
+            return text
+        return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
+
+    def _build(self, target: Target, checked: bool, ones: tuple[int, ...]) -> Variant:
+        key = cache.key_for(
+            self.module.source, self.function.name, target, checked, ones, llvm.version()
+        )
+        if not settings.dump_dir() and (found := cache.fetch(key)):
+            needs, code = abi.Needs(*found[0]), found[1]
+        else:
+            text, needs = self._lower(target, checked, ones)
+            code = llvm.object_code(text, target)
+            cache.store(key, needs, code)
+            if folder := settings.dump_dir():
+                self._dump(folder, key, text, target)
+        return Variant(llvm.Library(code, [abi.ENTRY]), needs)
+
+    def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
+        from tilejit.ir.printer import print_module
+
+        stem = os.path.join(
+            folder, f"{re.sub(r'[^A-Za-z0-9_]', '_', self.function.name[:80])}-{key[:8]}"
+        )
+        listings = {
+            "mlir": print_module(self.module, True),
+            "ll": text,
+            "s": llvm.assembly(text, target),
+        }
+        try:
+            os.makedirs(folder, exist_ok=True)
+            for suffix, listing in listings.items():
+                with open(f"{stem}.{suffix}", "w", encoding="utf-8") as file:
+                    file.write(listing)
+        except OSError as error:
+            message = f"cannot write to TILEJIT_DUMP_DIR, {folder}: {error.strerror}"
+            raise launch_error(ValueError, message) from None
+
+    def _variant(self, launch: Launch, checked: bool, specialize: bool) -> Variant:
+        ones: tuple[int, ...] = ()
+        if specialize and 1 in launch.values:
+            if self._strides is None:
+                self._strides = Plan(self.function).stride_parameters()
+            ones = tuple(number for number in self._strides if launch.values[number] == 1)
+        key = settings.cpu(), checked, ones
+        if key not in self._compiled:  # two threads may both build it, which does no harm
+            self._compiled[key] = self._build(llvm.runnable_target(key[0]), checked, ones)
+        return self._compiled[key]
+
+    def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
+        """The builtin `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
+        variant, pool = self._variant(launch, check != "off", specialize), shared_pool()
+        needs, work = variant.needs, variant.needs.block_work + 1
+        threads = 1 if self.effects.prints else settings.num_threads()
+        spans = []
+        for number, buffer in enumerate(launch.buffers):
+            (low, high), relative = buffer.span, number < len(self._pointers)
+            spans += [self._pointers[number] if relative else -1, low - buffer.address * relative]
+            spans += [high - low, buffer.writable]
+        spans += [-1, 0, 0, 0] * (threads if needs.has_allocas else 0)
+        panels, panel_bytes = pool.panels() if needs.uses_panels else (0, 0)
+        plan = {
+            "pool": pool.address,
+            "entry": variant.library.addresses[abi.ENTRY],
+            "panels": panels,
+            "panel_bytes": panel_bytes,
+            "value_count": len(launch.values),
+            "span_count": len(spans) // len(abi.TEMPLATE.fields),
+            "scratch_span": len(launch.buffers),
+            "threads": threads,
+            "arena_bytes": needs.arena_bytes,
+            "smallest_chunk": _SMALLEST_CHUNK_WORK // work + 1,
+            "spins": needs.spins,
+            "blocks_to_share": _WORK_TO_SHARE // work,
+        }
+        words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
+        host = Host(self.module, self.function, self.effects, launch, variant)
+        run: Callable[..., None] = pool.builtin(struct.pack(f"{len(words)}q", *words), host)
+        return run
