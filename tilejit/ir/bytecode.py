@@ -70,6 +70,7 @@ class _FunctionReader:
             function.hints = tables.hints(cursor)
         if tables.minor >= 5:
             tables.attribute(cursor)  # attributes of the arguments, which change no value
+        tables.spend(len(inputs) + len(outputs), cursor)
         function.body.args = [Value(type, f"arg{n}") for n, type in enumerate(inputs)]
         self.values += function.body.args
         body = cursor.part(cursor.varint())
@@ -84,7 +85,7 @@ class _FunctionReader:
             complete(block.ops[-1])
 
     def op(self, cursor: Cursor) -> Op:
-        opcode, location, minor = cursor.varint(), self.next_location(), self.tables.minor
+        opcode, location, minor = cursor.varint(), self.next_location(), self.tables.op_minor
         if opcode == PREVIEW_CALL_OPCODE:
             message = "the preview 'call' op enters foreign GPU code, which cannot run on a CPU"
             raise UnsupportedError(message, location)

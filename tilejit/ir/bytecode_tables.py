@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 from tilejit import limits
 from tilejit.errors import Location, ParseError, UnsupportedError
-from tilejit.ir import floats
 from tilejit.ir import types as t
 from tilejit.ir.constraints import type_problem
+from tilejit.ir.dense import as_stored, unpack_dense
 from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements
 from tilejit.ir.parse_attributes import called_from
 
@@ -19,6 +19,7 @@ STRINGS, FUNCTIONS, DEBUG, CONSTANTS, TYPES, GLOBALS, PRODUCER = range(1, 8)
 _SCALARS = {scalar.tag: scalar for scalar in t.SCALARS.values()}
 _VIEW_TAGS = {15: "partition_view", 20: "gather_scatter_view", 21: "strided_view"}
 _DYNAMIC = -(1 << 63)
+_EXPANSION = 64
 
 
 class Cursor:
@@ -125,6 +126,10 @@ class Tables:
                 cursor.fail(f"section {section} is unknown or repeated")
             self.sections[section] = cursor.part(size)
         self.strings = [item.rest().decode(errors="replace") for item in self._table(STRINGS, "I")]
+        # cuTile Rust, which alone lists the names of attributes, writes 13.1's ops as 13.2's.
+        from_rust = DEBUG not in self.sections and {"sym_name", "function_type"} <= {*self.strings}
+        self.op_minor = max(self.minor, 2) if from_rust else self.minor
+        self._allowance = _EXPANSION * len(data)
         self._constants = self._table(CONSTANTS, "Q")
         self._dense: dict[tuple[int, t.Type], Dense] = {}
         self._type_entries = self._table(TYPES, "I")
@@ -145,6 +150,12 @@ class Tables:
 
     def _table(self, section: int, code: str) -> list[Cursor]:
         return self.sections[section].table(code) if section in self.sections else []
+
+    def spend(self, items: int, cursor: Cursor) -> None:
+        """Count what is made anew from a table's entry, which a small file could ask for often."""
+        self._allowance -= items
+        if self._allowance < 0:
+            cursor.fail(f"it expands past the limit of {_EXPANSION} times its size")
 
     def enter(self, cursor: Cursor) -> None:
         self._depth += 1
@@ -167,7 +178,7 @@ class Tables:
                 raise ParseError(problem, Location(self.file))
             self._types[index] = type
         if not isinstance(self._types[index], kind):
-            cursor.fail(f"the type {self._types[index]} is of the wrong kind for its place")
+            cursor.fail(f"type {index} is of the wrong kind for its place")
         return self._types[index]
 
     def types(self, cursor: Cursor) -> list[t.Type]:
@@ -213,7 +224,12 @@ class Tables:
         key = cursor.varint(), type
         if key not in self._dense:
             entry = cursor.pick(self._constants, key[0]).again()
-            self._dense[key] = _read_dense(entry, type)
+            if not isinstance(type, t.TileType) or not isinstance(type.element, t.Scalar):
+                cursor.fail(f"a constant cannot be {type}")
+            raw = entry.take(entry.varint())
+            self.spend(len(raw), cursor)
+            dense = unpack_dense(raw, type.element, type.size)
+            self._dense[key] = dense or entry.fail(f"{len(raw)} bytes cannot be a {type}")
         return self._dense[key]
 
     def attribute(self, cursor: Cursor) -> Any:
@@ -230,7 +246,7 @@ class Tables:
                 bits = cursor.varint()
             else:
                 bits = cursor.byte() if element.bits <= 8 else cursor.signed()
-            return Dense(element, (_as_stored(bits, element),))
+            return Dense(element, (as_stored(bits, element),))
         if tag in (8, 12):
             divisor, flags = cursor.varint() if tag == 8 else 0, cursor.byte()
             first, second = (cursor.signed() if flags & bit else None for bit in (1, 2))
@@ -290,32 +306,3 @@ class Tables:
                 self._depth -= 1
                 self._locations[number] = called_from(callee, caller)
         return self._locations.get(number)
-
-
-def _as_stored(bits: int, element: t.Scalar) -> int:
-    unused = floats.FORMATS[element].unused_bits if element.is_float else 0
-    return (bits << unused) % (1 << element.bits)
-
-
-def _read_dense(cursor: Cursor, type: t.Type) -> Dense:
-    if not isinstance(type, t.TileType) or not isinstance(type.element, t.Scalar):
-        cursor.fail(f"a constant cannot be {type}")
-    raw, element, count = cursor.take(cursor.varint()), type.element, type.size
-    width = element.bytes
-    if element is t.I1 and len(raw) == (count + 7) // 8 and count > 1:
-        if raw == b"\xff":
-            return Dense(element, (1,))
-        bits = [raw[n >> 3] >> (n & 7) & 1 for n in range(count)]
-    else:
-        if element is t.TF32 and len(raw) in (3, 3 * count):
-            width = 3
-        if len(raw) not in (width, width * count):
-            cursor.fail(f"a constant of {len(raw)} bytes cannot be a {type}")
-        bits = [int.from_bytes(raw[n : n + width], "little") for n in range(0, len(raw), width)]
-        if element is t.I1:
-            bits = [int(byte != 0) for byte in bits]
-        elif element is not t.TF32 or width == 3:
-            bits = [_as_stored(value, element) for value in bits]
-        else:  # a whole f32 word
-            bits = [value & ~0x1FFF for value in bits]
-    return Dense(element, tuple(bits[:1] if len(set(bits)) == 1 else bits))

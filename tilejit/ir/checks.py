@@ -77,6 +77,11 @@ def divi(op: Op) -> None:
         fail(op, "takes rounding<negative_inf> only when signed", "unsigned division rounds down")
 
 
+def select(op: Op) -> None:
+    if op.result.element is t.E2M1:
+        fail(op, f"cannot choose between values of {t.E2M1}", "widen them with ftof first")
+
+
 def bitcast(op: Op) -> None:
     source, result = op["source"].element, op.result.element
     if source.bits != result.bits:
@@ -93,20 +98,24 @@ def resizes(wider: bool) -> Check:
     return check
 
 
+def ftof_roundings(source: t.Element, result: t.Element) -> list[str]:
+    """As of 13.4. Before it, only f8E8M0FNU was reached by any but nearest_even."""
+    if result is t.E8M0:
+        return ["zero", "positive_inf"]
+    if result.bits <= 8:
+        return ["nearest_even"]
+    any_mode = result is t.F64 or (result is t.F16 and source in (t.BF16, t.E5M2, t.E4M3, t.E2M1))
+    directed = any_mode or (result is t.F32 and source is not t.E8M0)
+    away = any_mode or (result in (t.F32, t.TF32) and source not in (t.F64, t.E8M0))
+    modes = ["nearest_even", "zero", *["negative_inf", "positive_inf"] * directed]
+    return modes + ["nearest_away"] * away
+
+
 def ftof(op: Op) -> None:
     source, result, mode = op["source"].element, op.result.element, op.attrs["rounding_mode"]
     if source is result:
         fail(op, f"converts {source} to itself")
-    allowed = ["nearest_even"]
-    if result is t.E8M0:
-        allowed = ["zero", "positive_inf"]
-    elif result not in (t.E4M3, t.E5M2, t.E2M1, t.E5M3):
-        allowed.append("zero")
-        if result.bits > source.bits or (source, result) in ((t.F64, t.F32), (t.TF32, t.F32)):
-            allowed += ["negative_inf", "positive_inf"]
-        if result is t.TF32 or result.bits > source.bits:
-            allowed.append("nearest_away")
-    if mode not in allowed:
+    if mode not in (allowed := ftof_roundings(source, result)):
         fail(op, f"from {source} to {result} cannot round {mode}", f"use {' or '.join(allowed)}")
 
 
@@ -350,7 +359,7 @@ def view_access(data: str) -> Check:
             fail(op, "needs one inbounds flag for each index")
         for axis, index in enumerate(indices):
             sparse = axis == view.sparse_dim
-            element = indices[0].element if view.sparse_dim is None else index.element
+            element = index.element if sparse else indices[view.sparse_dim == 0].element
             expected = t.TileType((view.tile[axis],) if sparse else (), element)
             if index.type != expected:
                 fail(op, f"index {axis} is {index.type}, expected {expected}")

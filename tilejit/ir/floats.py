@@ -83,6 +83,12 @@ def encode(value: float, element: t.Element) -> int | None:
     return None if bits is None else (bits | sign) << form.unused_bits
 
 
+def encode_literal(value: float, element: t.Element) -> int | None:
+    """As `encode`, but as in MLIR a value that is too large becomes an infinity."""
+    bits = encode(value, element)
+    return encode(value * math.inf, element) if bits is None and abs(value) > 1 else bits
+
+
 def padding_bits(padding: str | None, element: t.Scalar) -> int:
     """What a view reads past its edge. A type with no infinity pads with its largest value."""
     if padding in (None, "zero") or not element.is_float:

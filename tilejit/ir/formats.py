@@ -9,6 +9,7 @@ from tilejit import limits
 from tilejit.ir import types as t
 
 _DIRECTIVE = re.compile(r"%([^diuoxXeEfFgGaAcsSpn%]*)([diuoxXeEfFgGaAcsSpn%]|\Z)")
+_PERCENT = re.compile(r"%(%|[-+#0-9.]*+[hlLzjt]*+[diuoxXeEfFgGaAcsSpn])?")
 _OPTIONS = re.compile(r"([-+ #0]*)(\d{0,9})(?:\.(\d{0,9}))?[hlLzjt]*")
 
 
@@ -32,12 +33,17 @@ class Directive(NamedTuple):
         return f"%{self.flags}{self.width or ''}{precision}{length}{self.conversion}"
 
 
+def modernize(text: str) -> str:
+    """The format of the older `print`, where a bare % may also end the text or precede a word."""
+    return _PERCENT.sub(lambda found: found.group() if found.group(1) else "%s", text)
+
+
 def split_format(text: str) -> list[str | Directive]:
     """Literal text and directives, in order. Raises ValueError for a format that is not one."""
     pieces: list[str | Directive] = []
     position = 0
     text = text.partition("\0")[0]
-    for match in _DIRECTIVE.finditer(text):
+    while match := _DIRECTIVE.search(text, position):
         pieces.append(text[position : match.start()])
         position = match.end()
         options, conversion = match.groups()
@@ -45,7 +51,7 @@ def split_format(text: str) -> list[str | Directive]:
             pieces.append("%")
         elif not conversion:
             raise ValueError(f"the directive {match.group()!r} has no conversion letter")
-        elif parts := _OPTIONS.fullmatch(options):
+        elif conversion != "%" and (parts := _OPTIONS.fullmatch(options)):
             flags, width, digits = parts.groups()
             precision = None if digits is None else int(digits or 0)
             if max(int(width or 0), precision or 0) > limits.PRINT_WIDTH:
@@ -53,5 +59,6 @@ def split_format(text: str) -> list[str | Directive]:
             flags = "".join(sorted(set(flags)))
             pieces.append(Directive(flags, int(width or 0), precision, conversion))
         else:  # older text has a bare % for "the value"
-            pieces += [Directive("", 0, None, "s"), options + conversion]
+            pieces.append(Directive("", 0, None, "s"))
+            position = match.start() + 1
     return [piece for piece in [*pieces, text[position:]] if piece != ""]

@@ -147,6 +147,9 @@ class Module:
 
         return print_module(self)
 
+    def __repr__(self) -> str:
+        return f"<tilejit module @{self.name} from {self.file}>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles name only public functions, so that they outlive changes to these classes.
         import tilejit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from tilejit import limits
 from tilejit.errors import Location
 from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.dense import make_dense, unpack_dense
 from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements
 from tilejit.ir.parse_types import TypeParser
 
@@ -17,7 +19,10 @@ _LITERAL = re.compile(
     r"|[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|(?i:infinity|inf|nan)\b)|true\b|false\b"
 )
 _WHOLE = re.compile(r"[-+]?(?:0x[0-9a-fA-F]+|[0-9]+)")
+_HEX_STRING = re.compile(r'"0x((?:[0-9a-fA-F]{2})++)"')
+_BITS = {4: t.I4, 8: t.I8}
 _SYMBOL = re.compile(r"[\w$.-]+")
+_BUILTIN_INTEGER = re.compile(r"(?:index|[su]i[0-9]+)\b")
 _OPAQUE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|->|[^\s<>"]+?(?=[\s<>"]|->)|[<>]')
 _ALIAS = re.compile(r"^[ \t]*#([\w$.]+)[ \t]*=", re.MULTILINE)
 
@@ -30,12 +35,16 @@ class Literal(NamedTuple):
     element: t.Scalar | None = None
 
 
+_Nested = Literal | list[Any]
+
+
 class AttributeParser(TypeParser):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
         # Aliases of locations usually come after their uses, so find them first.
         self._alias_positions = {found[1]: found.end() for found in _ALIAS.finditer(text)}
         self._aliases: dict[str, Any] = {}
+        self._implied = 0
 
     def symbol(self) -> str:
         self.expect("@")
@@ -70,47 +79,60 @@ class AttributeParser(TypeParser):
         else:
             try:
                 value = float.fromhex(text) if "x" in text else float(text)
-                bits = floats.encode(value, element)
-                if bits is None and abs(value) > 1:  # as in MLIR, overflow rounds to infinity
-                    bits = floats.encode(value * float("inf"), element)
+                bits = floats.encode_literal(value, element)
             except OverflowError:
                 bits = None
         if bits is None:
             self.fail(f"{text[:40]} does not fit {element}", start)
         return bits
 
-    def _nested_literals(self, into: list[Literal]) -> tuple[int, ...]:
-        """Read a literal or nested lists of them, and return the shape."""
-        start = self.position
-        if not self.at("["):
-            into.append(self.literal())
-            return ()
-        shapes = self.bracketed("[]", lambda: self._nested_literals(into))
-        if len(set(shapes)) > 1:
-            self.fail("the rows of this list have different shapes", start)
-        return (len(shapes), *(shapes[0] if shapes else ()))
+    def _nested_literals(self) -> _Nested:
+        return self.bracketed("[]", self._nested_literals) if self.at("[") else self.literal()
+
+    def _flatten(self, values: _Nested, shape: tuple[int, ...], start: int) -> list[Literal]:
+        if isinstance(values, Literal) and len(shape) != 1:
+            # cuTile Rust prints a plane of equal values as one.
+            self._implied += math.prod(shape) - 1
+            if self._implied > limits.TILE_ELEMENTS:
+                self.fail(f"implied values are past the limit of {limits.TILE_ELEMENTS:,}", start)
+            return [values] * math.prod(shape)
+        if isinstance(values, Literal) or shape[:1] != (len(values),):
+            found = "a single value" if isinstance(values, Literal) else f"a list of {len(values)}"
+            wanted = f"a list of {shape[0]}" if shape else "a single value"
+            self.fail(f"the constant has {found} where its type needs {wanted}", start)
+        return [literal for item in values for literal in self._flatten(item, shape[1:], start)]
 
     def dense(self) -> tuple[Dense, t.Type]:
-        """`<f32: [1.0, 2.0]> : type`, or MLIR's `dense<[1.0, 2.0]> : type`."""
-        start, element = self.position, None
-        if self.accept_word("dense"):
-            self.expect("<")
-        else:
-            self.expect("<")
-            element = self.scalar_type()
+        """`<f32: [1.0, 2.0]> : type`, or MLIR's `dense<[1.0, 2.0]>` or `dense<"0x0000803F">`."""
+        start, untyped = self.position, self.accept_word("dense")
+        self.expect("<")
+        spelling, written = self.peek_word(), None
+        if not untyped:
+            written = self.scalar_type()
             self.expect(":")
-        literals: list[Literal] = []
-        shape = self._nested_literals(literals)
+        digits = self.match(_HEX_STRING)
+        items = [] if digits else self.separated(self._nested_literals)
         self.expect(">", ":")
         type = self.type()
-        if not isinstance(type, t.TileType) or not isinstance(type.element, t.Scalar):
+        if not isinstance(type, t.TileType) or not isinstance(element := type.element, t.Scalar):
             self.fail(f"a constant must be a tile of numbers, not {type}", start)
-        if element not in (None, type.element):
-            self.fail(f"the values are {element}, but the type is {type}", start)
-        if shape and shape != type.shape:
-            self.fail(f"the values have shape {list(shape)}, but the type is {type}", start)
-        bits = tuple(self.bits_of(literal, type.element) for literal in literals)
-        return Dense(type.element, bits[:1] if len(set(bits)) == 1 else bits), type
+        if written not in (None, element):
+            self.fail(f"the values are {written}, but the type is {type}", start)
+        if digits:
+            dense = unpack_dense(bytes.fromhex(digits[1]), element, type.size)
+            return dense or self.fail(f"{len(digits[1]) // 2} bytes cannot be {type}", start), type
+        values = items[0] if len(items) == 1 else items  # cuTile Rust leaves out rank 1's brackets
+        literals = self._flatten(values, type.shape if isinstance(values, list) else (), start)
+        # It also spells the 8- and 4-bit floats in lower case, and then gives their bits.
+        raw = written is not None and spelling != element.name and spelling == element.name.lower()
+        known: dict[str, int] = {}
+        for literal in literals:
+            if literal.text not in known:
+                as_bits = raw and literal.text.isdigit()
+                known[literal.text] = self.bits_of(
+                    literal, _BITS[element.bits] if as_bits else element
+                )
+        return make_dense(element, [known[literal.text] for literal in literals]), type
 
     def predicate(self) -> DivBy | SameElements | Bounded:
         self.accept("#cuda_tile.")
@@ -181,8 +203,12 @@ class AttributeParser(TypeParser):
             return items
         if self.at("("):
             return self.function_type()
+        if not self.looking_at(_LITERAL) and (self.at("!") or self.peek_word()):
+            return self.type()
         literal = self.literal()
-        return literal._replace(element=self.scalar_type()) if self.accept(":") else literal
+        if not self.accept(":") or self.match(_BUILTIN_INTEGER):
+            return literal
+        return literal._replace(element=self.scalar_type())
 
     def function_type(self) -> tuple[list[t.Type], list[t.Type]]:
         inputs = self.bracketed("()", self.type)
@@ -206,6 +232,9 @@ class AttributeParser(TypeParser):
                 value = self._location()
         elif name.startswith("cuda_tile.") and not name.startswith("cuda_tile.di_"):
             value = self.word()  # an enum
+        elif name == "cuda_tile":  # an enum too: #cuda_tile<signedness signed>
+            self.word()
+            value = self.peek_word()
         depth = 1
         while depth:  # the rest is debug information that only a debugger needs
             token = (self.match(_OPAQUE) or self.expected("'>'")).group()

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from tilejit.errors import ParseError, UnsupportedError, VerifyError
 from tilejit.ir import types as t
+from tilejit.ir.formats import modernize
 from tilejit.ir.nodes import Block, Bounded, Dense, DivBy, Op, SameElements, Value
 from tilejit.ir.parse_attributes import AttributeParser, Literal
 from tilejit.ir.syntax import Item, syntax_of
@@ -17,6 +18,9 @@ _DEFINITION = re.compile(r"%([\w$.-]+)(?:\s*:\s*([0-9]{1,9})\b)?")
 _NEXT_OP = re.compile(r"%[\w$.-]+(?:\s*:\s*[0-9]+)?(?:\s*,\s*%[\w$.-]+)*+\s*=")
 _LABEL = re.compile(r"\^[\w$.-]+")
 _DICTIONARY = re.compile(r'\{\s*"?[\w.]+"?\s*=')
+_COMMA_TOKEN = re.compile(r",\s*token\b")
+_COMMA_VALUE = re.compile(r",\s*%")
+_SHORT_CHOICES = {"nsw": "no_signed_wrap", "nuw": "no_unsigned_wrap", "nw": "no_wrap"}
 _UNKNOWN_TYPE = t.TOKEN  # stands in for a loop's arguments until their types are read
 
 
@@ -96,13 +100,18 @@ class OpParser(AttributeParser):
         if name not in OPS:
             self.refuse_op(word, start)
         op = Op(name, self.location(start))
+        if self.at("<structural-op>"):
+            self.left_out(f"the operands and types of '{name}'", start)
         if generic:
             self.generic_op(op)
         elif OPS[name].syntax is None:
             getattr(self, f"parse_{name}")(op)
         else:
             self.regular_op(op)
+        self.set_attributes(op, self.trailing_dictionary())
         complete(op)
+        if word.endswith("print") and "str" in op.attrs:
+            op.attrs["str"] = modernize(op.attrs["str"])
         if origin := self.trailing_location():
             op.location = op.location._replace(origin=origin)
         counts = [int(found[2] or 1) for found in bound]
@@ -112,6 +121,13 @@ class OpParser(AttributeParser):
         for found, count in zip(bound, counts, strict=True):
             self.define(found[1], [next(results) for _ in range(count)], found.start())
         return op
+
+    def trailing_dictionary(self) -> dict[str, Any]:
+        return self.dictionary() if self.looking_at(_DICTIONARY) else {}
+
+    def left_out(self, what: str, start: int) -> NoReturn:
+        note = "cuTile Rust's printer leaves that out; load the kernel's bytecode instead"
+        self.fail(f"the text does not give {what}", start, note)
 
     def refuse_op(self, word: str, start: int) -> NoReturn:
         import difflib
@@ -146,10 +162,12 @@ class OpParser(AttributeParser):
             op.operands[name] = self.bracketed("[]", self.operand)
             return
         if item.comma:
-            if may_be_absent and not self.at(","):
+            if may_be_absent and (not self.at(",") or self.looking_at(_COMMA_TOKEN)):
+                return
+            if not field and self.looking_at(_COMMA_VALUE):  # cuTile Rust puts a mode in {...}
                 return
             self.expect(",")
-        elif may_be_absent and (not self.at("%") or _NEXT_OP.match(self.text, self.position)):
+        elif may_be_absent and (not self.at("%") or self.looking_at(_NEXT_OP)):
             return
         if item.keyword:
             self.expect(item.keyword, "=")
@@ -162,6 +180,8 @@ class OpParser(AttributeParser):
     def attr_value(self, attr: Attr) -> Any:
         match attr.kind:
             case "enum":
+                if _SHORT_CHOICES.get(self.peek_word()) in attr.choices:  # as cuTile Rust has them
+                    return _SHORT_CHOICES[self.word()]
                 return self.choice(attr.choices)
             case "bool":
                 return self.choice(("true", "false")) == "true"
@@ -178,9 +198,11 @@ class OpParser(AttributeParser):
     def modifier(self, op: Op) -> bool:
         """Read one of the things that may follow the head in any order."""
         spec, word = OPS[op.name], self.peek_word()
-        if word == "token" and word in spec.operands and word not in op.operands:
-            self.expect(word, "=")
-            op.operands[word] = [self.operand()]
+        may_take_token = "token" in spec.operands and "token" not in op.operands
+        if may_take_token and (self.accept(",") or word == "token"):
+            if not self.at("%"):
+                self.expect("token", "=")
+            op.operands["token"] = [self.operand()]
             return True
         if self.accept_word("attributes") or (self.at("{") and not spec.regions):
             self.set_attributes(op, self.dictionary())
@@ -214,16 +236,15 @@ class OpParser(AttributeParser):
         ]
         if before:
             self.expect(":")
-            self.written_types(op, before, results)
-            if self.accept(","):  # some printers also give the type of the token operand
-                self.check_type(op, op.optional("token") or self.expected("'->'"))
+            self.operand_types(op, [name for name in before if name not in spec.results], before)
+            self.result_types(op, [name for name in before if name in spec.results], results)
         elif op.name == "memory_fence_alias_tko" and self.accept(":"):
-            self.check_type(op, op["token"])
+            self.check_type(op, op["token"], self.position, self.type())
             if self.accept("->"):
                 results["result_token"] = [self.type()]
         if syntax.after_arrow and (op.name != "print_tko" or self.at("->")):
             self.expect("->")
-            self.written_types(op, syntax.after_arrow, results)
+            self.result_types(op, syntax.after_arrow, results)
         # A result whose type is not written is a token, or like the result or operand before it.
         for name in spec.results:
             if name == "result_token":
@@ -234,34 +255,37 @@ class OpParser(AttributeParser):
                 results[name] = [model[0].type]
             op.add_results(results[name])
 
-    def written_types(self, op: Op, names: list[str], results: dict[str, list[t.Type]]) -> None:
-        spec = OPS[op.name]
-        for position, written in enumerate(names):
-            name, shared = written.strip("*"), written.endswith("*")
+    def operand_types(self, op: Op, names: list[str], written_names: list[str]) -> None:
+        """Check the types that the text repeats. Printers differ in which of them they give."""
+        every = [value for name in names for value in op.operands[name.strip("*")]]
+        if names != written_names:  # a result's type follows
+            for value in every:
+                self.check_type(op, value, self.position, self.type())
+                self.expect(",")
+            return
+        usual = [v for n in names for v in op.operands[n.strip("*")][: 1 if "*" in n else None]]
+        token = op.operands.get("token", [])
+        start, written = self.position, self.separated(lambda: (self.position, self.type()))
+        forms = [usual, every, usual + token, every + token, op.inputs]
+        if any([value.type for value in form] == [type for _, type in written] for form in forms):
+            return
+        values = next((form for form in forms if len(form) == len(written)), usual)
+        for value, (position, type) in zip(values, written, strict=False):
+            self.check_type(op, value, position, type)
+        self.fail(f"expected the types {', '.join(str(value.type) for value in usual)}", start)
+
+    def result_types(self, op: Op, names: list[str], results: dict[str, list[t.Type]]) -> None:
+        for position, name in enumerate(names):
             self.expect(*"," * (position > 0))
-            if name in spec.results:
-                if shared:
-                    source = op["src"].type
-                    rank = len(getattr(source, "tile", getattr(source, "shape", ())))
-                    results[name] = [self.type()] * rank
-                else:
-                    many = spec.results[name].count == "many"
-                    results[name] = self.separated(self.type) if many else [self.type()]
-                continue
-            for number, value in enumerate(op.operands[name]):
-                if number and shared and not self.another_index_type():
-                    break
-                self.expect(*"," * (number > 0))
-                self.check_type(op, value)
+            if name.endswith("*"):  # one type for every axis
+                source = op["src"].type
+                rank = len(getattr(source, "tile", getattr(source, "shape", ())))
+                results[name.strip("*")] = [self.type()] * rank
+            else:
+                many = OPS[op.name].results[name].count == "many"
+                results[name] = self.separated(self.type) if many else [self.type()]
 
-    def another_index_type(self) -> bool:
-        start = self.position
-        found = self.accept(",") and not self.at(("token", "!cuda_tile.token"))
-        self.position = start
-        return found
-
-    def check_type(self, op: Op, value: Value) -> None:
-        start, written = self.position, self.type()
+    def check_type(self, op: Op, value: Value, start: int, written: t.Type) -> None:
         if written != value.type:
             message = f"'{op.name}' says %{value.name} is {written}, but it is {value.type}"
             raise VerifyError(message, self.location(start))
@@ -307,8 +331,8 @@ class OpParser(AttributeParser):
         ):
             op.operands[name] = [item for item in items if isinstance(item, Value)]
             if tuple(item if isinstance(item, int) else None for item in items) != sizes:
-                raise VerifyError(f"the shape and strides do not match {type}", op.location,
-                                  ["each '?' in the type takes a value, each number itself"])  # fmt: skip
+                note = "each '?' in the type takes a value, and each number itself"
+                raise VerifyError(f"the shape and strides do not match {type}", op.location, [note])
         for value in op.inputs[1:]:
             if value.type not in types:
                 self.fail(f"expected '{value.type} ->' for %{value.name}", start)
@@ -359,8 +383,6 @@ class OpParser(AttributeParser):
             op.regions.append(self.region([], "yield"))
         else:
             op.regions.append(empty_branch(op))
-        if _DICTIONARY.match(self.text, self.position):
-            self.dictionary()
 
     # MLIR's generic form.
 

@@ -11,6 +11,7 @@ from tilejit.ir.scanner import Scanner
 _DIMENSION = re.compile(r"(\?|-?[0-9]+)\s*x")
 _SIZE = re.compile(r"-?[0-9]+")
 _SIMPLE_TILE = re.compile(r"(?:!cuda_tile\.)?tile<\w*(?:<\w+>)?>")
+_STRIDES = re.compile(r",\s*strides\b")
 _VIEWS = ("partition_view", "strided_view", "gather_scatter_view")
 
 
@@ -53,7 +54,7 @@ class TypeParser(Scanner):
         name = name.removeprefix("cuda_tile.")
         if name == "token":
             return t.TOKEN
-        if name in t.SCALARS or name.lower() in _LOWER_CASE:
+        if name.lower() in _LOWER_CASE:
             return _LOWER_CASE[name.lower()]
         if name not in ("tile", "ptr", "tensor_view", *_VIEWS):
             self.fail(f"unknown type {name!r}", start)
@@ -91,9 +92,10 @@ class TypeParser(Scanner):
         return attr
 
     def _tensor_view(self) -> t.TensorView:
+        self.accept("x")  # cuTile Rust prints rank 0 as <xf32, strides=[]>
         shape, element = self._dimensions(), self.scalar_type()
         strides = []
-        if shape:
+        if shape or self.looking_at(_STRIDES):
             self.expect(",", "strides", "=")
             strides = self.bracketed("[]", lambda: None if self.accept("?") else self.integer())
         return t.TensorView(element, shape, tuple(strides), self._pointer_attr())

@@ -12,6 +12,8 @@ from tilejit.ir.parse_ops import OpParser
 from tilejit.ir.table import OPS
 
 _FUNCTIONS = ("entry", "testing$func")
+_ATTRIBUTE_NAME = re.compile(r"([\w.]+)\s*=")
+_NO_BLOCK = re.compile(r"\{\s*\}")
 _GLOBAL_FLAGS = re.compile(r"(?:(?:public|private|constant)\s+)*")
 
 
@@ -55,6 +57,7 @@ class _ModuleParser(OpParser):
                 self.global_item(start)
             else:
                 self.refuse_item(word, start)
+            self.trailing_dictionary()
             self.trailing_location()
 
     def refuse_item(self, word: str, start: int) -> None:
@@ -96,10 +99,11 @@ class _ModuleParser(OpParser):
             if self.accept_word("attributes"):
                 self.dictionary()
                 continue
-            if not self.accept_word("optimization_hints"):
-                self.expected("'{'")
-            self.expect("=")
-            function.hints = self.hints()
+            key = (self.match(_ATTRIBUTE_NAME) or self.expected("'{'"))[1]
+            if key == "optimization_hints":
+                function.hints = self.hints()
+            else:  # cuTile Rust prints every attribute of an entry in this way
+                self.attribute()
         function.body = self.region(args, "return")
         self.module.functions.append(function)
 
@@ -110,8 +114,7 @@ class _ModuleParser(OpParser):
             self.expect("=")
             alignment = self.integer()
         if self.at(":"):
-            self.fail(f"the text gives no initial value for @{name}", start,
-                      "cuTile Rust's printer leaves it out; load the kernel's bytecode")  # fmt: skip
+            self.left_out(f"the initial value of @{name}", start)
         value, type = self.dense()
         flags = "constant" in words, "private" in words
         self.module.globals.append(
@@ -130,6 +133,8 @@ class _ModuleParser(OpParser):
             self.expect("(")
             if name == "module":
                 self.items()
+            elif self.looking_at(_NO_BLOCK):
+                self.fail(f"'{name}' needs a body", start)
             else:
                 body = self.region([], "return")
             self.expect(")")

@@ -155,9 +155,8 @@ class _FunctionPrinter:
             )
             self.lines.append(f"{indent}  {results}{op.name}{text}")
             for position, region in enumerate(op.regions):
-                if position and len(region.ops) == 1 and not op.results:
-                    if region.ops[0].name == "yield":
-                        continue
+                if position and not op.results and region.ops[0].name == "yield":
+                    continue
                 self.lines[-1] += " else" * position
                 self.block(region, indent + "  ")
             origin = op.location.origin if op.location.text is not None else op.location
@@ -179,11 +178,7 @@ class _FunctionPrinter:
                 text += f"[{field}]"
             elif field:
                 text += "," * comma + " " + (f"{keyword}=" if keyword else "") + field
-        if (
-            "token" in spec.operands
-            and spec.operands["token"].count != "one"
-            and op.operands["token"]
-        ):
+        if op.optional("token") and spec.operands["token"].count != "one":
             text += f" token = {self.uses(op.operands['token'])}"
         for name in syntax.modifiers:
             attr, value = spec.attrs[name], op.attrs[name]

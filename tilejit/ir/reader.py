@@ -19,6 +19,13 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_OTHER_FORMATS = {
+    b"\x7fELF": ("machine code, such as a cubin", "tilejit needs the Tile IR it was made from"),
+    b"ML\xefR": ("MLIR's own bytecode", "save the module as text, or as Tile IR bytecode"),
+    b"\x93NUMPY": ("a .npy array", "give it as an argument: --arg NAME=FILE.npy"),
+    **dict.fromkeys((b"\x1f\x8b", b"PK\3\4"), ("a compressed file", "unpack it first")),
+}
+_CODE = re.compile(r"[{}]|%\w|//[ \t]*tilejit:|^[#!][\w.]+[ \t]*=", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 
 
@@ -44,6 +51,9 @@ def parse(source: str | bytes, filename: str = "<string>") -> Module:
     return module
 
 
+parse.__module__ = "tilejit"  # pickles of modules name it, so they must name it by its public home
+
+
 def load(path: str | os.PathLike[str]) -> Module:
     """Read and verify a file of Tile IR text or bytecode."""
     if not isinstance(path, str | os.PathLike):
@@ -55,6 +65,12 @@ def load(path: str | os.PathLike[str]) -> Module:
     try:
         with open(name, "rb") as file:
             return read_stream(file, name)
+    except ParseError as error:
+        if name.endswith(".py"):
+            error.notes.append(
+                "a Python program that launches cuTile kernels runs with tilejit exec"
+            )
+        raise
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ParseError(f"cannot read the file: {reason}", Location(name)) from None
@@ -72,20 +88,33 @@ def _decode(data: bytes, filename: str) -> str:
         if data.startswith(mark):
             return data.decode(encoding, errors="replace")
     start = data[:64]
+    for magic, (what, advice) in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise ParseError(f"this is {what}, not Tile IR", Location(filename), [advice])
     if start and start.count(0) * 3 > len(start) and b"\0\0" not in start:  # UTF-16 with no mark
         return data.decode("utf-16-be" if start[0] == 0 else "utf-16-le", errors="replace")
-    if b"\0" in start:
+    if b"\0" in start.rstrip(b"\0"):
         raise ParseError("this is neither Tile IR text nor Tile IR bytecode", Location(filename))
+    return "".join(map(_decode_line, data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)))
+
+
+def _decode_line(line: bytes) -> str:
+    """Line by line, so that one comment from another editor does not garble every string."""
     try:
-        return data.decode()
+        return line.decode()
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return line.decode("cp1252", errors="replace")
 
 
 def _clean(text: str) -> str:
     """Drop what editors and chat windows add, keeping every line at its number."""
     text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    return _FENCE.sub("", text.rstrip("\x1a\0"))
+    pieces = _FENCE.split(text.rstrip("\x1a\0"))
+    if len(pieces) == 3:  # one fenced block: the words around it go, unless they might be code
+        for outside in (0, 2):
+            if not _CODE.search(pieces[outside]):
+                pieces[outside] = "\n" * pieces[outside].count("\n")
+    return "".join(pieces)
 
 
 def find_entry(module: Module, name: str | None) -> Function:

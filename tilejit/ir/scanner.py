@@ -13,7 +13,7 @@ from tilejit.errors import Location, ParseError
 
 T = TypeVar("T")
 
-_SPACE = re.compile(r"(?:\s+|//[^\n]*)*+")
+_SPACE = re.compile(r"(?:[\s\u200b]+|//[^\n]*)*+")
 _WORD = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]+|[0-9]+)")
 _STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
@@ -68,6 +68,9 @@ class Scanner:
 
     def at(self, prefix: str | tuple[str, ...]) -> bool:
         return self.text.startswith(prefix, self.position)
+
+    def looking_at(self, pattern: re.Pattern[str]) -> bool:
+        return pattern.match(self.text, self.position) is not None
 
     def accept(self, punctuation: str) -> bool:
         if not self.text.startswith(punctuation, self.position):

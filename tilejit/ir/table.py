@@ -183,7 +183,7 @@ op("cmpf", 14, "elementwise", "comparison_predicate comparison_ordering lhs ,rhs
 op("cmpi", 15, "elementwise", "comparison_predicate lhs ,rhs ,signedness : lhs -> result",
    c.same_type("lhs", "rhs"), c.same_shape("lhs", "result"), results={"result": k.MASK},
    attrs={"comparison_predicate": PREDICATE, **SIGNED}, operands={"lhs": k.INT, "rhs": k.INT})
-op("select", 95, "elementwise", "cond ,val_if_true ,val_if_false : cond result",
+op("select", 95, "elementwise", "cond ,val_if_true ,val_if_false : cond result", c.select,
    c.same_type("val_if_true", "val_if_false", "result"), c.same_shape("cond", "result"),
    results={"result": k.TILE},
    operands={"cond": k.MASK, "val_if_true": k.TILE, "val_if_false": k.TILE})
@@ -380,6 +380,8 @@ for _name, _opcode in (("break", 10), ("continue", 17), ("return", 92), ("yield"
 # fmt: on
 
 PREVIEW_CALL_OPCODE = 16386
+# cuTile Rust gives these ops their token as one more value, where it reads as this operand.
+_TOKEN_AMONG = {"print_tko": "args", "atomic_rmw_tko": "mask"}
 
 
 def named(operation: Op, name: str) -> list[Any]:
@@ -397,6 +399,10 @@ def complete(operation: Op) -> None:
     """Give the op its default attributes, and put its operands in the table's order."""
     spec = OPS[operation.name]
     operation.operands = {name: operation.operands.get(name, []) for name in spec.operands}
+    if operation.name in _TOKEN_AMONG and not operation.operands["token"]:
+        values = operation.operands[_TOKEN_AMONG[operation.name]]
+        if values and values[-1].type is t.TOKEN:
+            operation.operands["token"] = [values.pop()]
     for name, attr in spec.attrs.items():
         if name not in operation.attrs and attr.default is not REQUIRED:
             operation.attrs[name] = attr.default

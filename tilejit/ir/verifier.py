@@ -20,8 +20,14 @@ def verify(module: Module) -> None:
         names.add(symbol.name)
     for variable in module.globals:
         _verify_global(variable)
+    variables = {variable.name: variable for variable in module.globals}
     for function in module.functions:
-        _FunctionVerifier(module, function).verify()
+        try:
+            _FunctionVerifier(function, variables).verify()
+        except VerifyError as error:
+            if error.location and not error.location.line:  # bytecode with no debug section
+                error.notes.append(f"in @{function.name}")
+            raise
 
 
 def _verify_global(variable: Global) -> None:
@@ -37,9 +43,9 @@ def _verify_global(variable: Global) -> None:
 
 
 class _FunctionVerifier:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, function: Function, variables: dict[str, Global]) -> None:
         self.function = function
-        self.globals = {variable.name: variable for variable in module.globals}
+        self.globals = variables
         self.parents: list[Op] = []
         self.count = 0
 

@@ -1,0 +1,190 @@
+"""Text as other tools print it, and the messages for text that is wrong."""
+
+import pytest
+from ir_samples import entry, nameless, sample_modules
+
+import tilejit
+from tilejit.errors import ParseError, UnsupportedError, VerifyError
+from tilejit.ir.formats import Directive, split_format
+from tilejit.ir.printer import print_module
+
+PARAMETERS = "%p: tile<ptr<i32>>, %i: tile<i32>, %x: tile<f32>, %m: tile<i1>, %t: token"
+P, I, M = "tile<ptr<i32>>", "tile<i32>", "tile<i1>"  # noqa: E741
+RMW, CAS = "%r, %d = atomic_rmw_tko relaxed device", "%r, %d = atomic_cas_tko relaxed device"
+ADD = "%s = addf %a, %b : tile<f32>\nyield %s : tile<f32>"
+ROW = "%row = constant <f32: 1.0> : tile<4xf32>\n"
+
+# Each spelling, and the usual one that means the same.
+MLIR_SPELLINGS = [
+    ("%r = cuda_tile.negf %x : !cuda_tile.tile<f32>", "%r = negf %x : tile<f32>"),
+    ('print "% and %, in %\\n", %i, %i, %x : tile<i32>, tile<i32>, tile<f32>',
+     'print_tko "%s and %s, in %s\\n", %i, %i, %x : tile<i32>, tile<i32>, tile<f32> -> token'),
+    ('print "%5d%% %", %i, %i : tile<i32>, tile<i32>',
+     'print_tko "%5d%% %s", %i, %i : tile<i32>, tile<i32> -> token'),
+    ("%r = constant <f32: [0x1.8p1, 0x3F800000, -Infinity, inf]> : tile<4xf32>",
+     "%r = constant <f32: [3.0, 1.0, 0xFF800000, 0x7F800000]> : tile<4xf32>"),
+    ("%r = constant dense<[1, 255]> : tile<2xi8>", "%r = constant <i8: [1, -1]> : tile<2xi8>"),
+    ('%r = constant dense<"0x0000803F00000040"> : tile<2xf32>',
+     "%r = constant <f32: [1.0, 2.0]> : tile<2xf32>"),
+    (f"%b:3 = get_tile_block_id : {I}\n%r = negi %b#2 : {I}",
+     f"%u, %v, %w = get_tile_block_id : {I}\n%r = negi %w : {I}"),
+    (f"%r = assume #cuda_tile.div_by<16>, %i : {I}", f"%r = assume div_by<16>, %i : {I}"),
+    (f'%r = "cuda_tile.maxi"(%i, %i) <{{signedness = #cuda_tile.signedness<signed>}}>'
+     f' : ({I}, {I}) -> {I}',
+     f"%r = maxi %i, %i signed : {I}"),
+    (f'%r = "cuda_tile.maxi"(%i, %i) {{signedness = #cuda_tile<signedness unsigned>}}'
+     f' : ({I}, {I}) -> {I}',
+     f"%r = maxi %i, %i unsigned : {I}"),
+    (f'%r:2 = "cuda_tile.load_ptr_tko"(%p, %t) <{{memory_ordering_semantics = 0 : i32, '
+     f"operandSegmentSizes = array<i32: 1, 0, 0, 1>}}> : ({P}, token) -> ({I}, token)",
+     f"%r, %d = load_ptr_tko weak %p token=%t : {P} -> {I}, token"),
+    (f'"cuda_tile.if"(%m) ({{ "cuda_tile.yield"() : () -> () }}, {{}}) : ({M}) -> ()', "if %m {}"),
+    (f"%r = negi %i {{mine.a = 1 : index, mine.b = f32, mine.c}} : {I}", f"%r = negi %i : {I}"),
+    (f"for %n in (%i to %i, step %i) : {I} {{}} {{cuda_tile.loop_split = 0}}",
+     f"for %n in (%i to %i, step %i) : {I} {{ continue }}"),
+    (f"{RMW} %p, add, %i, token = %t : {P}, {I} -> {I}, token",
+     f"{RMW} %p, add, %i token=%t : {P}, {I} -> {I}, token"),
+]  # fmt: skip
+RUST_SPELLINGS = [
+    (f"%r = addi %i, %i overflow nsw : {I}", f"%r = addi %i, %i overflow<no_signed_wrap> : {I}"),
+    (f"%r = trunci %i overflow nw : {I} -> tile<i8>",
+     f"%r = trunci %i overflow<no_wrap> : {I} -> tile<i8>"),
+    (f"%r = negi %i {{overflow = 1}} : {I}", f"%r = negi %i overflow<no_signed_wrap> : {I}"),
+    (f"%r = divi %i, %i signed rounding positive_inf : {I}",
+     f"%r = divi %i, %i signed rounding<positive_inf> : {I}"),
+    ("%r = tanh %x {rounding_mode = 4} : tile<f32>", "%r = tanh %x rounding<approx> : tile<f32>"),
+    ("%r = maxf %x, %x flush_to_zero propagate_nan : tile<f32>",
+     "%r = maxf %x, %x propagate_nan flush_to_zero : tile<f32>"),
+    ("%r = constant <i32: 1, 2> : tile<2xi32>", "%r = constant <i32: [1, 2]> : tile<2xi32>"),
+    ("%r = constant <i1: 1> : tile<i1>", "%r = constant <i1: true> : tile<i1>"),
+    ("%r = constant <i8: [7, [[1, 2], [3, 4]]]> : tile<2x2x2xi8>",
+     "%r = constant <i8: [[[7, 7], [7, 7]], [[1, 2], [3, 4]]]> : tile<2x2x2xi8>"),
+    ("%r = constant <f8e4m3fn: 56, 192> : tile<2xf8e4m3fn>",
+     "%r = constant <f8E4M3FN: [1.0, -2.0]> : tile<2xf8E4M3FN>"),
+    ("%r = constant <f4e2m1fn: 7> : tile<2xf4e2m1fn>",
+     "%r = constant <f4E2M1FN: 6.0> : tile<2xf4E2M1FN>"),
+    ("%r = make_tensor_view %p, shape = [], strides = [] : tensor_view<xi32, strides=[]>",
+     "%r = make_tensor_view %p, shape = [], strides = [] : tensor_view<i32>"),
+    (f'%r = print_tko "\\u{{e9}}\\t%d", %i, %t : {I}, token',
+     f'%r = print_tko "\\C3\\A9\\09%d", %i token=%t : {I} -> token'),
+    (f"{RMW} %p, %i {{mode = 5}} : {P}, {I} -> {I}, token",
+     f"{RMW} %p, max, %i : {P}, {I} -> {I}, token"),
+    (f"{RMW} %p, %i, %t {{mode = 3}} : {P}, {I}, token -> {I}, token",
+     f"{RMW} %p, add, %i token=%t : {P}, {I} -> {I}, token"),
+    (f"{RMW} %p, %i, %m, %t {{mode = 3}} : {P}, {I}, {M}, token -> {I}, token",
+     f"{RMW} %p, add, %i, %m token=%t : {P}, {I}, {M} -> {I}, token"),
+    (f"{CAS} %p, %i, %i, %m token=%t : {P}, {I}, {I}, {M}, token -> {I}, token",
+     f"{CAS} %p, %i, %i, %m token=%t : {P}, {I}, {M} -> {I}, token"),
+    (f"%r, %d = load_ptr_tko weak %p optimization_hints = "
+     f"#cuda_tile.optimization_hints<sm_90 = {{latency = 2}}> : {P} -> {I}, token",
+     f"%r, %d = load_ptr_tko weak %p optimization_hints=<sm_90 = {{latency = 2}}>"
+     f" : {P} -> {I}, token"),
+    (f"{ROW}%r = reduce %row dim=0 identities=[-0] : tile<4xf32> -> tile<f32> {{\n"
+     f"^bb0(%a: tile<f32>, %b: tile<f32>):\n{ADD}\n}}",
+     f"{ROW}%r = reduce %row dim=0 identities=[-0.0 : f32] : tile<4xf32> -> tile<f32>\n"
+     f"(%a: tile<f32>, %b: tile<f32>) {{\n{ADD}\n}}"),
+    (f"%r = cuda_tile.loop : {I} {{ break %i : {I} }}", f"%r = loop -> {I} {{ break %i : {I} }}"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("found", "usual"), MLIR_SPELLINGS + RUST_SPELLINGS)
+def test_another_spelling_of_an_op_means_the_same(found, usual):
+    read, expected = (tilejit.parse(entry(body, PARAMETERS)) for body in (found, usual))
+    assert nameless(read) == nameless(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "entry @k(%n: tile<i32>) {}",
+        "module { cuda_tile.module @m { cuda_tile.entry @k(%n: tile<i32>) { return } } }",
+        'module attributes {a.b = "c"} { module @m { entry @k(%n: tile<i32>) {} } {x = 1} }',
+        "!int = !cuda_tile.tile<i32>\nentry @k(%n: !int {tt.divisibility = 16 : i32}) {}",
+        'entry @k(%n: tile<i32> loc(#a)) { return loc(unknown) } loc(#a)\n#a = loc("k.py":1:1)',
+        'entry @k(%n: tile<i32>) sym_visibility = "public" {}',
+        '"builtin.module"() ({ "cuda_tile.entry"() <{sym_name = "k", function_type = '
+        '(tile<i32>) -> ()}> ({ ^bb0(%n: tile<i32>): "cuda_tile.return"() : () -> () }) '
+        ": () -> () }) : () -> ()",
+    ],
+)
+def test_whatever_surrounds_an_entry(text):
+    assert nameless(tilejit.parse(text)) == "  entry @k(%0: tile<i32>) {\n    return\n  }\n}\n"
+
+
+def test_every_op_prints_to_text_that_reads_back_the_same():
+    for module in sample_modules():
+        assert str(tilejit.parse(str(module))) == str(module)
+
+
+def test_locations_survive_printing_and_reach_messages():
+    text = entry("%r = iota : tile<4xi32> loc(#call)")
+    text += '#call = loc(callsite(#in at "k.py":9:3))\n#in = loc("name"("helper.py":2:5))'
+    printed = print_module(tilejit.parse(text), locations=True)
+    assert 'loc(callsite("helper.py":2:5 at "k.py":9:3))' in printed
+    with pytest.raises(VerifyError) as caught:
+        tilejit.parse(printed.replace("4xi32", "4xf32"))
+    assert "helper.py:2:5: note: compiled from here\nk.py:9:3: note: called" in str(caught.value)
+
+
+def test_one_of_several_entries_must_be_chosen():
+    module = tilejit.parse("entry @a() {}\nentry @b() {}")
+    assert "@b" in repr(tilejit.compile(module, "b"))
+    with pytest.raises(tilejit.LaunchError, match="entry=: a, b"):
+        tilejit.compile(module)
+
+
+def test_a_bare_percent_sign_stands_for_a_value():
+    value = Directive("", 0, None, "s")
+    assert split_format("<%, %> is 5%%\n%d") == [
+        "<", value, ", ", value, "> is 5", "%", "\n", Directive("", 0, None, "d"),
+    ]  # fmt: skip
+
+
+def test_a_diagnostic_shows_the_place_the_fault_and_the_fix():
+    body = (
+        "  %x = constant <f32: 0.0> : tile<2x4x8xf32>\n"
+        "  %y = permute %x [2, 0, 1] : tile<2x4x8xf32> -> tile<4x8x2xf32>"
+    )
+    with pytest.raises(VerifyError) as caught:
+        tilejit.parse(entry(body), "rotate.mlir")
+    assert str(caught.value).splitlines() == [
+        "rotate.mlir:3:8: error: 'permute' result is tile<4x8x2xf32>, expected tile<8x2x4xf32>",
+        "  %y = permute %x [2, 0, 1] : tile<2x4x8xf32> -> tile<4x8x2xf32>",
+        "       ^~~~~~~",
+        "note: result axis i takes its size from source axis permutation[i]",
+        "note: to get tile<4x8x2xf32>, use the permutation [1, 2, 0]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "kind", "column", "words"),
+    [
+        (f"%r = addii %i, %i : {I}", ParseError, 6, "did you mean 'addi'?"),
+        (f"%r = addi %i %i : {I}", ParseError, 14, "expected ',', found '%i'"),
+        (f"%r = addi %i, %j : {I}", ParseError, 15, "%j is not defined"),
+        (f"%i = negi %i : {I}", ParseError, 1, "%i is already defined"),
+        ("%r = iota : tile<3xi32>", ParseError, 13, "power of two"),
+        ("%r = iota : tile<4xi33>", ParseError, 20, "unknown type 'i33'"),
+        ("%r = constant <i8: 256> : tile<i8>", ParseError, 20, "256 does not fit i8"),
+        ("%r = constant <f32: 1> : tile<f32>", ParseError, 21, "write 1.0"),
+        ("%r = constant <i8: [1, 2]> : tile<4xi8>", ParseError, 15, "needs a list of 4"),
+        (f"%r = bitcast %x : {I} -> {I}", VerifyError, 19, f"%x is {I}, but it is tile<f32>"),
+        (f"%r = addf %i, %i : {I}", VerifyError, 6, "expected a tile of f16, bf16, f32 or f64"),
+        (f"%r = divi %i, %i : {I}", VerifyError, 6, "unsigned or signed"),
+        (f'print_tko "%d %d", %i : {I}', VerifyError, 1, "takes 2 values, but 1"),
+        ("break", VerifyError, 1, "must be in 'loop'"),
+        ("%r = arith.constant 1 : i32", UnsupportedError, 6, "'arith.constant' is not in the"),
+        ('"gpu.barrier"() : () -> ()', UnsupportedError, 1, "'gpu.barrier' is not in the"),
+        ("%r = alloca <structural-op>", ParseError, 6, "load the kernel's bytecode"),
+    ],
+)
+def test_a_fault_is_reported_at_its_place(line, kind, column, words):
+    with pytest.raises(kind) as caught:
+        tilejit.parse(entry(line, PARAMETERS), "k.mlir")
+    assert str(caught.value).startswith(f"k.mlir:2:{column}: error: ")
+    assert words in str(caught.value)
+
+
+def test_a_global_that_cutile_rust_printed_without_its_value_is_not_guessed():
+    with pytest.raises(ParseError, match="does not give the initial value of @g"):
+        tilejit.parse("cuda_tile.global @g alignment = 4 : tile<1xi32>")
