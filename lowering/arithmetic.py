@@ -8,7 +8,14 @@ from collections.abc import Callable
 from tilejit.ir import types as t
 from tilejit.lowering.builder import V
 from tilejit.lowering.math import avx512
-from tilejit.lowering.math.basics import as_float, exact_sum, magnitude, out_of_line
+from tilejit.lowering.math.basics import (
+    as_float,
+    exact_sum,
+    magnitude,
+    mul_add,
+    out_of_line,
+    unless_rare,
+)
 
 BASIC: dict[str, Callable[..., V]] = {
     "addf": V.__add__,
@@ -23,11 +30,10 @@ _LLVM_MODES = {"zero": 0, "nearest_even": 1, "positive_inf": 2, "negative_inf": 
 
 def basic(name: str, operands: list[V], element: t.Element, mode: str) -> V:
     """The result for widened operands, such that narrowing it in `mode` rounds correctly."""
-    if name == "divf" and mode == "approx":
-        x, y = operands
-        return x / (magnitude(y) > 2.0**126).select(y.like(math.inf).intrinsic("copysign", y), y)
     if mode in ("zero", "positive_inf", "negative_inf"):
         return out_of_line(f"{name}.{mode}", lambda *xs: _directed(name, xs, mode), *operands)
+    if name == "divf":
+        return _divide(*operands, approximate=mode == "approx")
     if name == "fma" and element.bits == 16:
         return _fma_to_odd(operands, element)
     return BASIC[name](*operands)
@@ -46,6 +52,27 @@ def _directed(name: str, operands: tuple[V, ...], mode: str) -> V:
     result = pinned(BASIC[name](*map(pinned, operands)))
     b.call("llvm.set.rounding", "void", [b.i32(_LLVM_MODES["nearest_even"])])
     return result
+
+
+def _divide(x: V, y: V, approximate: bool) -> V:
+    if y.scalar is not None:
+        y = y.scalar
+    if approximate and not (y.known is not None and abs(y.known) <= 2.0**126):
+        y = (magnitude(y) > 2.0**126).select(y.like(math.inf).intrinsic("copysign", y), y)
+    # LLVM itself multiplies for a power of two.
+    is_plain = y.known is not None and (y.known < 0 or math.frexp(y.known)[0] == 0.5)
+    if x.b.target.avx512 and x.bits == 32 and x.lanes >= 16 and y.lanes == 1 and not is_plain:
+        return _divide_by_scalar(x, y)
+    return x / y
+
+
+def _divide_by_scalar(x: V, y: V) -> V:
+    """vdivps is slow. One correction to `x * (1 / y)` rounds alike, if nothing leaves the range."""
+    inverse = ((y > 2.0**-30) & (y < 2.0**30)).select(1 / y, math.nan)
+    guess = x * inverse
+    quotient = mul_add(-mul_add(guess, y, -x), inverse, guess)
+    size = mul_add(quotient, 0, magnitude(x))  # NaN unless the quotient is finite
+    return unless_rare(quotient, size.compare("ult", 2.0**-78) & size.ne(0), lambda: x / y)
 
 
 def _fma_to_odd(operands: list[V], element: t.Element) -> V:

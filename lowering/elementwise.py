@@ -61,12 +61,7 @@ def _float_rule(names: str, cost: int, compute: Callable[..., V], flushes: bool 
 
     def emit(op: Op, *operands: V) -> V:
         flush = op.attrs.get("flush_to_zero") and not flushes
-        values = [
-            _flushed(convert.widen(operand, value.element), flush)
-            if value.element.is_float
-            else operand
-            for operand, value in zip(operands, op.inputs, strict=True)
-        ]
+        values = [_prepared(x, v.element, flush) for x, v in zip(operands, op.inputs, strict=True)]
         mode = op.attrs.get("rounding_mode")
         result = _flushed(compute(op, *values), flush)
         return convert.narrow(
@@ -74,6 +69,14 @@ def _float_rule(names: str, cost: int, compute: Callable[..., V], flushes: bool 
         )
 
     _rule(names, cost, emit)
+
+
+def _prepared(value: V, element: t.Element, flush: object) -> V:
+    """Widened and flushed. A value that is the same in all lanes stays recognisably so."""
+    if not element.is_float:
+        return value
+    source = value if value.scalar is None else value.scalar
+    return _flushed(convert.widen(source, element), flush).splat(value.lanes)
 
 
 def _flushed(value: V, flush: object) -> V:

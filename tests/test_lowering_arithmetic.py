@@ -4,12 +4,13 @@ import functools
 import itertools
 import math
 import operator
+import os
 from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
-from vector_loop import TARGETS, run
+from vector_loop import TARGETS, compile_loop, make_op, run
 
 from tilejit.ir import types as t
 from tilejit.ir.table import IEEE
@@ -102,6 +103,43 @@ def test_basic_arithmetic_is_correctly_rounded(name, element):
         for cpu, target in TARGETS.items():
             bits = run(name, [element] * len(arrays), element, arrays, target, rounding_mode=mode)
             assert_same(bits, dtype, expected, (cpu, mode))
+
+
+def hardest_divisions(divisors):
+    """Significands whose quotients lie closest to a tie: x * 2**k - odd * y is within 8 of 0."""
+    twos = np.bitwise_count((divisors & -divisors) - 1).astype(np.int64)
+    for shift, k, gap in itertools.product(range(4), (24, 25), range(-8, 9)):
+        if gap and gap % (1 << shift) == 0:
+            y = divisors[twos == shift]
+            inverse = odd_part = y >> shift
+            for _ in range(4):  # Newton's method, modulo a power of two
+                inverse = inverse * (2 - odd_part * inverse) % (1 << 25)
+            period = 1 << k - shift
+            for start in range(0, 1 << 25, period):
+                tie = start + -(gap >> shift) * inverse % period
+                x = tie * y + gap >> k
+                keep = (tie % 2 == 1) & (tie >> 24 == 1) & (x >> 23 == 1)
+                yield x[keep], y[keep]
+
+
+def test_division_by_one_value_for_all_lanes_is_correctly_rounded():
+    """TILEJIT_TEST_EXHAUSTIVE=1 tries every divisor."""
+    divide = compile_loop(make_op("divf", [t.F32] * 2, t.F32), lanes=16, constants=[(1, None)])
+    step = 1 if os.environ.get("TILEJIT_TEST_EXHAUSTIVE") else 1001
+    rng = np.random.default_rng(0)
+    spread = rng.uniform(1, 2, (2, 50_000)) * 2.0 ** rng.integers(-149, 128, (2, 50_000))
+    hardest = hardest_divisions(np.arange((1 << 24) - 1, 1 << 23, -step))
+    for pair in itertools.chain([float_operands(np.float32, 2), spread], hardest):
+        for start in range(0, len(pair[0]), 1 << 16):
+            x, y = (np.repeat(np.float32(part[start : start + (1 << 16)]), 16) for part in pair)
+            assert_same(divide(x, y), np.float32, x / y, "divf")
+
+
+@pytest.mark.parametrize("divisor", [3, -3, 4, 0.1, 0, 1e38, 1e-40, math.inf, math.nan])
+def test_division_by_a_constant_is_correctly_rounded(divisor):
+    x, y = float_operands(np.float32, 2)
+    bits = run("divf", [t.F32] * 2, t.F32, [x, y], constants=[(1, divisor)])
+    assert_same(bits, np.float32, x / np.float32(divisor), divisor)
 
 
 def flushed(x):

@@ -1,4 +1,4 @@
-"""Runs one elementwise op over arrays, in a loop of its own, for any CPU that the host can mimic."""
+"""Runs one elementwise op over arrays in a loop of its own, for each CPU that the host can be."""
 
 import ctypes
 import functools
@@ -41,7 +41,8 @@ def make_op(name, sources, result, **attrs):
 
 
 def write_loop(unit, name, op, lanes, constants=()):
-    """`name(count, result, *operands)`. `constants` pairs operand positions with fixed values."""
+    """`name(count, result, *operands)`. `constants` pairs operand positions with fixed values,
+    or with None to spread each vector's first lane."""
     arrays = {f"array{n}": "ptr" for n in range(len(op.inputs) + 1)}
     b = unit.function(name, "void", {"count": "i64", **arrays})
     count, out, *sources = b.args
@@ -51,7 +52,8 @@ def write_loop(unit, name, op, lanes, constants=()):
             kind = stored_kind(value.element)
             operands.append(from_stored(source.offset(at, kind).load(kind, lanes), value.element))
         for position, constant in constants:
-            operands[position] = operands[position].like(constant)
+            x = operands[position]
+            operands[position] = x.lane(0).splat(lanes) if constant is None else x.like(constant)
         result = to_stored(elementwise.apply(op, operands))
         assert (result.kind, result.lanes) == (stored_kind(op.result.element), lanes)
         out.offset(at, result.kind).store(result)

@@ -22,8 +22,8 @@ def batches(name: str, dtype: type, rounds: int, stride: int) -> Iterator[list[n
     for _ in range(rounds):
         yield arguments(name, dtype, BATCH, rng)
     if dtype is np.float32 and name in UNARY:
-        busiest = np.float32([0.5, 2**17]).view(np.uint32).tolist()
-        for first, end, step in ((0, 1 << 32, stride), (*busiest, 1)):
+        hardest = np.float32([0.5, 2**17 if name in ("sin", "cos") else 2]).view(np.uint32).tolist()
+        for first, end, step in ((0, 1 << 32, stride), (*hardest, 1)):
             for start in range(first, end, BATCH * step):
                 yield [np.arange(start, start + BATCH * step, step).astype(np.uint32).view(dtype)]
 
@@ -41,8 +41,8 @@ def worst_errors(name: str, dtype: type, rounds: int, stride: int) -> list[tuple
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(FUNCTIONS))
-@click.option("--rounds", default=50, help="Batches of about 100,000 random arguments.")
-@click.option("--stride", default=61, help="Also try every Nth f32 value; 1 tries them all.")
+@click.option("--rounds", default=20, help="Batches of about 100,000 random arguments.")
+@click.option("--stride", default=509, help="Also try every Nth f32 value; 1 tries them all.")
 @click.option("--where", is_flag=True, help="Show the worst arguments.")
 def main(names: tuple[str, ...], rounds: int, stride: int, where: bool) -> None:
     columns = [f"{element} {cpu}" for element in ("f32", "f64") for cpu in TARGETS]

@@ -27,20 +27,20 @@ _NEAREST_QUIETLY = 8  # the control byte of vreduce
 class Octaves(NamedTuple):
     """An integer exponent, of at most twice the format's bias."""
 
-    count: V
-    biased: V  # its low bits hold the count plus twice the bias
+    exponent: V
+    biased: V  # its low bits hold the exponent plus twice the bias
 
     @classmethod
     def nearest(cls, x: V, factor: float = 1) -> Octaves:
         return cls(*nearest_integer(x, factor, 2 * exponent_bias(x)))
 
     def less_one(self) -> Octaves:
-        return Octaves(self.count - 1, self.biased - 1)
+        return Octaves(self.exponent - 1, self.biased - 1)
 
     def scale(self, x: V) -> V:
-        """`x * 2**count`, in two steps because that power may be out of range."""
+        """`x * 2**exponent`, in two steps because that power may be out of range."""
         if x.b.target.avx512:
-            return avx512.instruction("scalef", x, self.count)
+            return avx512.instruction("scalef", x, self.exponent)
         half = self.biased >> 1 << fraction_bits(x)
         return x * as_float(half) * as_float((self.biased << fraction_bits(x)) - half)
 
@@ -68,7 +68,7 @@ def exp2(x: V, flush: bool = False) -> V:
             return avx512.instruction("scalef", polynomial(rest, EXP2[x.bits]), x - rest)
         x = at_most(x, _overflowing_exponent(x))
         octaves = Octaves.nearest(x)
-        return octaves.scale(polynomial(x - octaves.count, EXP2[x.bits]))
+        return octaves.scale(polynomial(x - octaves.exponent, EXP2[x.bits]))
 
     return _zero_below(x, 1 - exponent_bias(x) if flush else _vanishing_exponent(x), compute)
 
@@ -76,7 +76,7 @@ def exp2(x: V, flush: bool = False) -> V:
 def exp_in_range(x: V) -> V:
     octaves = Octaves.nearest(x, 1 / math.log(2))
     for part in LN2[x.bits]:
-        x = mul_add(octaves.count, -part, x)
+        x = mul_add(octaves.exponent, -part, x)
     return octaves.scale(polynomial(x, EXP[x.bits]))
 
 
@@ -102,8 +102,8 @@ class Reduced(NamedTuple):
 def reduce(x: V, x_tail: V | None = None) -> Reduced:
     octaves = Octaves.nearest(x, 1 / math.log(2))
     high, low = (-part for part in LN2[x.bits])
-    small = octaves.count * low if x_tail is None else mul_add(octaves.count, low, x_tail)
-    rest, lost = ordered_sum(mul_add(octaves.count, high, x), small)
+    small = octaves.exponent * low if x_tail is None else mul_add(octaves.exponent, low, x_tail)
+    rest, lost = ordered_sum(mul_add(octaves.exponent, high, x), small)
     square = rest * rest
     return Reduced(
         octaves,

@@ -30,7 +30,7 @@ def _both_exponentials(parts: Reduced, sign: int) -> Pair:
     """exp(x) + sign * exp(-x), over 2**octaves. Like terms are joined first, so none is lost."""
     rest = parts.rest
     # Past this the second exponential is too small to matter.
-    octaves = (parts.octaves.count < 40).select(parts.octaves.count, 40).cast("fptosi", "i32")
+    octaves = (parts.octaves.exponent < 40).select(parts.octaves.exponent, 40).cast("fptosi", "i32")
     exponent = (exponent_bias(rest) - 2 * octaves).resize(f"i{rest.bits}")
     weight = as_float(exponent << fraction_bits(rest)) * sign
     even, even_lost = ordered_sum(rest.like(1), weight)
