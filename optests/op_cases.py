@@ -220,7 +220,7 @@ class Case:
         self._buffer(f"{name}_data", f"input {name}", data.element, stored, stored)
         flat, view = self._flat_view(name, data)
         self._emit(f"""
-%{name}_flat, %{name}_read = load_view_tko weak %{name}_view[%c0] : {view}, tile<i32> -> {flat}, token
+%{name}_flat, %{name}_t = load_view_tko weak %{name}_view[%c0] : {view}, tile<i32> -> {flat}, token
 %{name} = reshape %{name}_flat : {flat} -> {data.type}""")
 
     def _output(self, name: str, label: str, data: Data) -> None:

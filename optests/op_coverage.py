@@ -16,7 +16,7 @@ from tilejit.ir.nodes import Op
 
 @functools.cache
 def uses() -> dict[str, list[tuple[str, Op]]]:
-    """For each op's name, its uses and their cases. The loader's own loads and stores are left out."""
+    """Each op's uses, with their cases. The loader's own loads and stores are left out."""
     found = defaultdict(list)
     for case in load_cases():
         for op in tilejit.parse(case.text, case.name).entries[0].body.walk():

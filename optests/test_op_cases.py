@@ -58,9 +58,9 @@ def test_every_elementwise_op_has_a_case_for_each_type_it_takes():
             fields = [*spec.operands.values(), *spec.results.values()]
             for element in t.SCALARS.values():
                 taken = any(f.constraint.accepts(t.TileType((2,), element)) for f in fields)
-                if taken and element.name not in seen and (name, element) != ("select", t.I4):
+                if taken and element.name not in seen:
                     missing.append((name, element))
-    assert missing == [("itof", t.E8M0)]  # which the verifier refuses
+    assert missing == [("select", t.I4), ("select", t.E2M1), ("itof", t.E8M0)]  # not legal
 
 
 def test_every_mode_and_flag_has_a_case():
