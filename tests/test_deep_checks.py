@@ -192,6 +192,10 @@ CASES = {
         "div_by<4, every 4 along 0>", [0, 1, 2, 3, 8, 9, 10, 12], [0, 1, 2, 3, 8, 9, 10, 11])),
     "same_elements": (r"element \[3\]", 1, assuming(
         "same_elements<[4]>", [1, 1, 1, 2, 2, 2, 2, 2], [1, 1, 1, 1, 2, 2, 2, 2])),
+    "div_by on a stride that matters": ("divisible by 4", 1, """
+    %s = assume div_by<4>, %one : I // here
+    %v = make_tensor_view %x, shape = [«2|1»], strides = [%s]
+        : I -> tensor_view<«2|1»xi32, strides=[?]>"""),
     "div_by on a pointer": ("the address 0x", 1, """
     %p = offset %x, «%one|%zero» : P, I -> P
     %r = assume div_by<8>, %p : P // here"""),

@@ -175,7 +175,7 @@ def test_the_page_draws_and_filters_by_block_and_line(out, show):
     assert "</script><script>" in page.inner_text("#lines")
     colours = {colour_at(read, y, x) for y in (0.1, 0.9) for x in (0.05, 0.55, 0.95)}
     assert len(colours - {BLANK}) == 6
-    assert colour_at(panel(page, "argument 'x', written"), 0.1, 0.05) == BLANK
+    assert panel(page, "argument 'x', written").count() == 0
     page.mouse.move(*point(written, 0.9, 0.55))
     tip = "[5, 5] of argument 'y'\nblock (1, 1, 0) writes it at copy.mlir:8"
     assert page.inner_text("#tip") == tip

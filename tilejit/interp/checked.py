@@ -45,6 +45,7 @@ class CheckedMachine(Machine):
         self.races = races.Races(self.memory, written)
         self.occupancy = functools.cache(lambda number: layout.occupancy(buffers[number]))
         self.causes: dict[tuple[Op, str], int] = {}
+        self.unused_strides = promises.unused_strides(function)
         self.reported: set[Any] = set()
 
     def is_new(self, kind: str, op: Op) -> bool:
@@ -119,7 +120,7 @@ class CheckedMachine(Machine):
             return results
         tiles, (result,) = flatten(clean), results
         cause = taint.propagate(op, tiles, flatten(causes))
-        if op.name == "assume":
+        if op.name == "assume" and op.result not in self.unused_strides:
             self.check_assumption(op, result, cause)
         for why, lanes in promises.undefined_lanes(op, tiles, result):
             cause = taint.first([cause, self.undefined(op, why, lanes)])

@@ -108,7 +108,7 @@ def _divide(op: Op, a: Array, b: Array) -> Array:
 def _near_root(x: Fraction) -> Fraction:
     """A fraction that rounds to a double in every mode as the square root of x does."""
     scale = 1 << 2 * sys.float_info.mant_dig - sys.float_info.min_exp // 2
-    square = int(max(x, 0) * scale * scale)
+    square = max(int(x * scale * scale), 0)
     root = math.isqrt(square)
     return Fraction(2 * root + (root * root != square), 2 * scale)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tilejit.interp.numbers import Array, Rule, integer
 from tilejit.interp.views import Tensor
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Bounded, DivBy, Op
+from tilejit.ir.nodes import Bounded, DivBy, Function, Op, Value
 
 _EXACT: dict[str, Rule] = {
     "addi": operator.add,
@@ -36,6 +37,20 @@ def undefined_lanes(op: Op, tiles: list[Array], result: Array) -> Iterator[tuple
         exact = _EXACT[op.name](*(number.astype(object) for number in numbers))
         wraps = exact != integer(result, op.result.element, signed)
         yield f"'{op.name}' overflows despite {op.attrs['overflow']}", wraps.reshape(result.shape)
+
+
+def unused_strides(function: Function) -> set[Value]:
+    """Values that serve only as the stride of an axis of size 1, which no address depends on.
+
+    cuTile knowingly makes a false assumption about such a stride, to steer the GPU's compiler.
+    """
+    uses = Counter(value for op in function.body.walk() for value in op.inputs)
+    for op in function.body.walk():
+        if op.name == "make_tensor_view" and isinstance(type := op.result.type, t.TensorView):
+            sizes = [n for n, stride in zip(type.shape, type.strides, strict=True) if not stride]
+            strides = zip(op.operands["dynamicStrides"], sizes, strict=True)
+            uses.subtract(stride for stride, size in strides if size == 1)
+    return {value for value, count in uses.items() if count == 0}
 
 
 def _group_starts(numbers: Array, axis: int, size: int) -> tuple[Array, Array]:

@@ -38,7 +38,8 @@ def plane(buffer: Buffer) -> tuple[int, int]:
 
 def _runs(values: Array, breaks: Array) -> tuple[Array, Array]:
     """The first of each run, and the one past its last. `breaks` is between neighbours."""
-    return values[np.r_[True, breaks]], values[np.r_[breaks, True]] + 1
+    edges = np.concatenate([[True], breaks, [True]])
+    return values[edges[:-1]], values[edges[1:]] + 1
 
 
 def _cover(row: Array, column: Array, columns: int) -> Array:

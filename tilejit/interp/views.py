@@ -52,7 +52,7 @@ def index_space(view: t.TileView, tensor: Tensor) -> list[int]:
 
 def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
     view = op["view"].view
-    element, live, offset = view.tensor.element, np.True_, np.int64(0)
+    element, live, offset = view.tensor.element, np.array(True), np.array(0, np.int64)
     for axis, (size, dim) in enumerate(zip(view.tile, view.dim_map, strict=True)):
         position, extent = (
             index(indices[axis], op.operands["index"][axis].element),
