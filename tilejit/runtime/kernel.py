@@ -136,3 +136,6 @@ def compile(
     """A kernel for one entry. `engine` is "jit" or "interp"; by default TILEJIT_ENGINE, or "jit"."""
     module = module_or_path if isinstance(module_or_path, Module) else load(module_or_path)
     return Kernel(module, entry, engine)
+
+
+compile.__module__ = "tilejit"  # pickles name it, so they must name it by its public home
