@@ -89,6 +89,16 @@ def test_reversed_views_in_gathers_slices_and_lists(monkeypatch):
         np.testing.assert_array_equal(out, x[:8] + x[::-2])
 
 
+def test_a_gather_from_a_0d_array_has_padding_but_no_mask():
+    @ct.kernel
+    def increment(x):
+        ct.scatter(x, (), ct.gather(x, ()) + 1)
+
+    x = np.array(41, np.int32)
+    ct.launch(None, (1,), increment, (x,))
+    assert x == 42
+
+
 def test_a_broadcast_array_is_read_but_never_written():
     row, out = np.broadcast_to(np.arange(8.0), (8, 8)), np.zeros((8, 8))
     ct.launch(None, (1,), copy_2d, (row, out))

@@ -27,9 +27,13 @@ LIMITS = {
 
 def _time(grid: Any, kernel: Any, args: Any, timeout: float | None) -> float:
     compiled, ready, _ = prepare(grid, kernel, args)
-    compiled.repeater(ready)  # compiles, which must not be timed
+    ready = ready._replace(timeout=timeout)
+    run = compiled.repeater(ready)  # this compiles, which must not be timed
     start = time.perf_counter()
-    compiled.run(ready._replace(timeout=timeout))
+    if run:
+        run(*ready.grid, *ready.values)
+    else:
+        compiled.run(ready)
     return (time.perf_counter() - start) * 1e6
 
 

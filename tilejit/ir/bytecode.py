@@ -115,6 +115,8 @@ class _FunctionReader:
             elif attr.default is not None or name in present:
                 op.attrs[name] = self.attr(cursor, attr, op)
         self.operands(cursor, spec, op, present)
+        if spec.name == "load_ptr_tko" and not op.operands["mask"]:
+            op.operands["paddingValue"] = []  # cuTile writes one that nothing can select
         if spec.regions:
             op.regions = [self.region(cursor, op) for _ in range(cursor.count())]
             if spec.name == "if" and len(op.regions) == 1:
