@@ -94,7 +94,7 @@ class Builder:
         self.memories: list[Memory] = []
         self.pool: list[Value] = []
         self.count = self.depth = self.nesting = 0
-        self.fuel = self.pick(2, 4, 6, 9, 14)
+        self.fuel = self.pick(1, 1, 2, 2, 2, 3, 3, 4, 6, 10)
         self.grid = self.pick((1, 1, 1), (1, 1, 1), (2, 1, 1), (5, 1, 1), (3, 2, 1), (2, 2, 2))
         self.palette = [self.pick("f32", "f32", "i32", self.pick(*STORABLE)) for _ in range(2)]
         self.blocks = self._axes("get_tile_block_id", [(0, n - 1) for n in self.grid])

@@ -8,6 +8,7 @@ import io
 import json
 import mmap
 import multiprocessing
+import os
 import traceback
 from typing import Any, NamedTuple
 
@@ -138,6 +139,7 @@ def compare(program: Program) -> Verdict:
 
 
 def _serve(pipe: Any) -> None:
+    os.environ["TILEJIT_CACHE_DIR"] = os.devnull  # these kernels are not worth keeping
     with contextlib.suppress(EOFError):
         while True:
             program = pipe.recv()

@@ -192,7 +192,7 @@ def generate(random: Random, wild: bool = False) -> Program:
     else:
         for _ in range(g.pick(0, 0, 0, 1, 2)):
             g.pick(*EFFECTS)(g)
-        g.fuel, shape = max(g.fuel, 2), g.any_shape()
+        g.fuel, shape = max(g.fuel, 1), g.any_shape()
         observe(g, g.value(g.any_element(shape), shape))
     for _ in range(g.pick(0, 0, 1, 2) if g.pool else 0):  # values that must outlive all the rest
         observe(g, g.pick(*g.pool))

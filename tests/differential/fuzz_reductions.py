@@ -264,8 +264,8 @@ def long_product(g: Builder, element: str, shape: Shape, limit: int | None) -> V
 def for_head(counter, low, high, step, carried, initial, results, unsigned=False) -> str:
     pairs = ", ".join(f"{a} = {b}" for a, b in zip(carried, initial, strict=True))
     return (
-        f"{names(results)} = for{' unsigned' * unsigned} {counter} in ({low} to {high}, step {step})"
-        f" : {counter.type} iter_values({pairs}) -> ({types(carried)})"
+        f"{names(results)} = for{' unsigned' * unsigned} {counter} in ({low} to {high}, "
+        f"step {step}) : {counter.type} iter_values({pairs}) -> ({types(carried)})"
     )
 
 
