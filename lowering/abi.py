@@ -9,10 +9,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from tilejit.lowering.builder import V
+    from tilejit.lowering.builder import Builder, V
 
 ENTRY = "tilejit_blocks"
 NO_LIMIT = (1 << 63) - 1
+SMALLEST_CHUNK_WORK = 4_000
+WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a` and `b` hold.
@@ -22,6 +24,7 @@ BAD_PIECE = 3  # the axis and the index
 BAD_STEP = 4  # the step
 ASSERTION = 5  # a pointer to one byte for each element, and their number
 OUT_OF_MEMORY = 6  # the bytes wanted
+BAD_GRID = 7  # only from a compiled library. These numbers are its public error codes.
 
 
 class Needs(NamedTuple):
@@ -32,6 +35,11 @@ class Needs(NamedTuple):
     spins: bool  # a block may wait for another
     uses_panels: bool
     has_allocas: bool  # then each thread needs an empty span, from `scratch_span` on
+
+    @property
+    def smallest_chunk(self) -> int:
+        """Fewer blocks than this are not worth a trip to the shared counter."""
+        return SMALLEST_CHUNK_WORK // (self.block_work + 1) + 1
 
 
 class Layout:
@@ -49,6 +57,12 @@ class Layout:
 
     def at(self, pointer: V, position: V | int = 0) -> Record:
         return Record(self, pointer.offset(position * self.size))
+
+    def new(self, b: Builder) -> Record:
+        """A record of zeros on the stack."""
+        record = Record(self, b.stack(f"[{self.size} x i8], align 128", "record"))
+        record.clear()
+        return record
 
 
 class Record:

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from tilejit.ir.checks import pointee
-from tilejit.ir.effects import Origin, writes
+from tilejit.ir.effects import Origin, address_of, writes
 from tilejit.ir.nodes import Op
+from tilejit.ir.table import OPS
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.context import Context
@@ -32,13 +33,8 @@ class Spans:
             self.ranges[origin] = span["start"], span["length"]
         self.alloca_bytes = 0
         self._place_allocas()
-        ops = [
-            op for op in ctx.plan.function.body.walk() if op.name.startswith(("load", "multimem"))
-        ]
-        read = {origin for op in ops for origin in ctx.effects.origins_of(op)}
-        self._clobbered = {
-            origin: self._may_change(origin) for origin in self.ranges if origin in read
-        }
+        self._order = {origin: number for number, origin in enumerate(self.ranges)}
+        self._changes: dict[Origin, V] = {}
 
     def _place_allocas(self) -> None:
         """They come first in the arena, where one span per thread shows them to other blocks."""
@@ -56,30 +52,41 @@ class Spans:
         span = abi.SPAN.at(self.table, ctx.job["scratch_span"] + ctx.thread["seat"])
         span["start"], span["writable"], span["length"] = base, 1, self.alloca_bytes
 
-    def _may_change(self, origin: Origin) -> V:
-        written = self.ctx.effects.written
-        if origin in written:
-            return self.b.const("i1", 1)
-        start, length = self.ranges[origin]
-        changes = self.b.const("i1", None in written)
-        for other, (other_start, other_length) in self.ranges.items():
-            if other in written:
-                changes |= (start < other_start + other_length) & (other_start < start + length)
-        return changes
+    def find_overlaps(self) -> None:
+        """Call this once the views that every block shares have been made."""
+        ctx, written = self.ctx, self.ctx.effects.written
+        reach: dict[Origin, dict[tuple[V, V], None]] = {}
+        read: dict[Origin, None] = {}
+        for op in ctx.plan.function.body.walk():
+            for origin in (
+                self._sorted(ctx.effects.origins_of(op)) if OPS[op.name].role == "memory" else ()
+            ):
+                if origin is not None:
+                    # A shared view is exact even for a C caller that gives no lengths.
+                    view = ctx.values.get(address_of(op)) if "view" in op.operands else None
+                    reach.setdefault(origin, {})[view.hull if view else self.ranges[origin]] = None
+                    read.update({} if writes(op) else {origin: None})
+        stored = [region for origin in reach if origin in written for region in reach[origin]]
+        for origin in read:
+            changes = self.b.const("i1", origin in written or None in written)
+            for start, length in reach[origin] if not changes.known else ():
+                for other, other_length in stored:
+                    changes |= (other - start).compare("ult", length)
+                    changes |= (start - other).compare("ult", other_length)
+            self._changes[origin] = changes
 
     def may_change(self, op: Op) -> V:
         """Whether the kernel may write the memory that this load reads."""
         unknown = self.b.const("i1", bool(self.ctx.effects.written))
         flags = (
-            self._clobbered.get(origin, unknown)
+            self._changes.get(origin, unknown)
             for origin in self._sorted(self.ctx.effects.origins_of(op))
         )
         return functools.reduce(V.__or__, flags)
 
     def _sorted(self, origins: Iterable[Origin]) -> list[Origin]:
         """In a fixed order, so that equal kernels give equal code."""
-        wanted = set(origins)
-        return [origin for origin in [*self.ranges, None] if origin in wanted]
+        return sorted(origins, key=lambda origin: self._order.get(origin, len(self._order)))
 
     def holds(self, origins: Iterable[Origin], address: V, size: V | int, writing: bool) -> V:
         """Whether `size` bytes at `address` lie inside one of the origins' spans."""

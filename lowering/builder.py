@@ -349,14 +349,17 @@ class Unit:
     def constant(self, data: bytes) -> str:
         return self._constants.setdefault(data, f"@data.{len(self._constants)}")
 
+    def variable(self, name: str, data: bytes, alignment: int = 64, public: bool = False) -> str:
+        """A global that starts as `data`. Public ones are constant."""
+        kind = "constant" if public else "internal global"
+        self.declarations[name] = f"@{name} = {kind} {_bytes(data)}, align {alignment}"
+        return name
+
     def __str__(self) -> str:
         target = self.target
         parts = [f'target triple = "{target.triple}"\n']
         for data, name in self._constants.items():
-            text = "\\" + data.hex("\\") if data else ""
-            parts.append(
-                f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{text}", align 64'
-            )
+            parts.append(f"{name} = private unnamed_addr constant {_bytes(data)}, align 64")
         parts += [str(function) for function in self.functions]
         parts += filter(None, self.declarations.values())
         width = target.vector_bytes * 8
@@ -612,6 +615,11 @@ class Builder:
         if not self.terminated:
             self.jump(body)
         self.start(after)
+
+
+def _bytes(data: bytes) -> str:
+    escaped = "\\" + data.hex("\\")
+    return f"[{len(data)} x i8] " + (f'c"{escaped}"' if any(data) else "zeroinitializer")
 
 
 def _parameter(b: Builder, name: str, type: str) -> V:

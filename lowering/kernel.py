@@ -36,6 +36,7 @@ def lower_kernel(
     ctx.grid = [size.resize("i32") for size in grid]
     for op in ctx.plan.hoisted:
         ctx.lower_op(op)
+    ctx.spans.find_overlaps()
     _block_loop(ctx, function, grid)
 
     arena = V(b, "ptr", 1, "%arena")

@@ -7,10 +7,17 @@ do. One launch at a time owns the pool. Another that finds it taken runs on its 
 
 from __future__ import annotations
 
-from tilejit import limits
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, Unit, V
-from tilejit.lowering.worker import WORK, define_work, free_arena, free_fault, pause
+from tilejit.lowering.worker import (
+    WORK,
+    define_work,
+    free_arena,
+    free_fault,
+    is_null,
+    is_too_big,
+    pause,
+)
 
 _SEATS = 0xFFFFFFFF  # the gate's low half: places left. Its high half counts the workers inside.
 _SPIN_NANOSECONDS = 300_000  # an idle worker spins this long before it sleeps
@@ -31,10 +38,6 @@ def _now(b: Builder) -> V:
     time = b.stack("[2 x i64]", "time")
     b.call("clock_gettime", "i32", [b.i32(6 if "apple" in b.target.triple else 1), time])
     return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
-
-
-def _is_null(pointer: V) -> V:
-    return pointer.cast("ptrtoint", "i64").eq(0)
 
 
 def _thread(pool: abi.Record, number: V | int) -> abi.Record:
@@ -118,7 +121,7 @@ def _call_host(b: Builder, callback: V, *words: V | int) -> V:
     args = [callback, b.data(b"L" * len(words) + b"\0"), *map(b.i64, words)]
     result = b.call("PyObject_CallFunction", "ptr", args, fixed=2)
     b.call("Py_DecRef", "void", [result])
-    return _is_null(result)
+    return is_null(result)
 
 
 def _tell_host(unit: Unit) -> None:
@@ -163,10 +166,10 @@ def _write(unit: Unit) -> None:
     state = _STATE.at(job["host"])
     with b.when(state["text_length"] + length > _TEXT_BYTES):
         b.call("tell_host", "void", [job.pointer])
-    with b.when(_is_null(state["text"]) | (length > _TEXT_BYTES)):
+    with b.when(is_null(state["text"]) | (length > _TEXT_BYTES)):
         size = length.intrinsic("smax", _TEXT_BYTES)
         state["text"] = b.call("realloc", "ptr", [state["text"], size])
-    with b.when(~_is_null(state["text"])):
+    with b.when(~is_null(state["text"])):
         b.call("memcpy", "ptr", [state["text"].offset(state["text_length"]), text, length])
         state["text_length"] += length
     b.ret()
@@ -178,27 +181,19 @@ def _launch(unit: Unit) -> None:
     null = b.const("ptr", 0)
     plan_object, callback = (b.call("PyTuple_GetItem", "ptr", [owner, b.i64(n)]) for n in range(2))
     plan = abi.PLAN.at(b.call("PyBytes_AsString", "ptr", [plan_object]))
-    job, state, spare = (
-        layout.at(b.stack(f"[{layout.size} x i8], align 128"))
-        for layout in (abi.JOB, _STATE, abi.THREAD)
-    )
-    job.clear()
-    state.clear()
+    job, state, spare = (layout.new(b) for layout in (abi.JOB, _STATE, abi.THREAD))
     with b.when(count.ne(plan["value_count"] + 3)):
         _call_host(b, callback, abi.REFUSED)
         b.ret(null)
     words = b.call("malloc", "ptr", [count * 8 + plan["span_count"] * abi.SPAN.size])
-    with b.when(_is_null(words)):
+    with b.when(is_null(words)):
         b.ret(b.call("PyErr_NoMemory", "ptr", []))
     with b.loop(count) as number:
         item = args.offset(number, "ptr").load("ptr")
         words.offset(number, "i64").store(b.call("PyLong_AsUnsignedLongLongMask", "i64", [item]))
-    failed = b.variable(~_is_null(b.call("PyErr_Occurred", "ptr", [])))
+    failed = b.variable(~is_null(b.call("PyErr_Occurred", "ptr", [])))
     grid = [words.offset(axis, "i64").load("i64") for axis in range(3)]
-    too_big = ((grid[0] | grid[1] | grid[2]) >> 24).ne(0) | (
-        (grid[0] * grid[1]).resize("i128") * grid[2].resize("i128") > limits.GRID_BLOCKS
-    )
-    with b.when(too_big & ~failed.get()):
+    with b.when(is_too_big(grid) & ~failed.get()):
         failed.set(_call_host(b, callback, abi.REFUSED, *grid))
     with b.when(~failed.get() & (grid[0] * grid[1] * grid[2]).ne(0)):
         _fill_job(b, job, plan, words, grid)
@@ -247,17 +242,12 @@ def _run(
     owns = pool.update("busy", "xchg", 1).eq(0)
     thread = abi.THREAD.at(owns.select(_thread(pool, 0).pointer, spare.pointer))
 
-    def share() -> None:
-        with b.when(plan["panel_bytes"].ne(0)):
-            epoch = pool["epoch"] + 1
-            pool["epoch"], job["epoch"], job["panels"] = epoch, epoch, plan["panels"]
-            job["panel_bytes"] = (epoch >> 32).eq(0).select(plan["panel_bytes"], 0)
+    job["threads"] = owns.select(job["threads"], 1)
+    with b.when(owns & plan["panel_bytes"].ne(0)):
+        epoch = pool["epoch"] + 1
+        pool["epoch"], job["epoch"], job["panels"] = epoch, epoch, plan["panels"]
+        job["panel_bytes"] = (epoch >> 32).eq(0).select(plan["panel_bytes"], 0)
 
-    def go_alone() -> None:
-        spare.clear()
-        job["threads"] = 1
-
-    b.either(owns, share, go_alone)
     thread["job"], thread["seat"] = job.pointer, 0
     thread["poll"], thread["write"] = b.address_of("caller_poll"), b.address_of("write_text")
     state["python_state"] = b.call("PyEval_SaveThread", "ptr", [])

@@ -20,6 +20,7 @@ class View(NamedTuple):
     base: V
     shape: list[V]
     strides: list[V]  # in elements
+    hull: tuple[V, V]  # its lowest address and its extent in bytes
     trusted: V  # the whole view lies inside its array, so its tiles need no checks
 
 
@@ -37,7 +38,7 @@ def _make_tensor_view(ctx: Context, op: Op) -> None:
     origins = ctx.effects.origins.get(op.result) or {None}
     written = any(origin in ctx.effects.written for origin in origins)
     ctx.values[op.result] = View(
-        base, shape, strides, ctx.spans.holds(origins, lowest, total, written)
+        base, shape, strides, (lowest, total), ctx.spans.holds(origins, lowest, total, written)
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from tilejit import limits
 from tilejit.lowering import abi
 from tilejit.lowering.arena import ALIGNMENT
 from tilejit.lowering.builder import Builder, Unit, V
@@ -102,6 +103,17 @@ def _default_floating_point(b: Builder) -> Iterator[None]:
         yield
         for name, value in registers.items():
             b.call(f"llvm.aarch64.set.{name}", "void", [value])
+
+
+def is_too_big(grid: list[V]) -> V:
+    """Also true of a negative size."""
+    blocks = (grid[0] * grid[1]).resize("i128") * grid[2].resize("i128")
+    longest = grid[0] | grid[1] | grid[2]
+    return longest.compare("ugt", limits.GRID_AXIS) | (blocks > limits.GRID_BLOCKS)
+
+
+def is_null(pointer: V) -> V:
+    return pointer.cast("ptrtoint", "i64").eq(0)
 
 
 def pause(b: Builder) -> None:

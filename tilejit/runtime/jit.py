@@ -20,9 +20,6 @@ from tilejit.runtime import cache, llvm
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
 
-_SMALLEST_CHUNK_WORK = 4_000
-_WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
-
 
 class Variant(NamedTuple):
     library: llvm.Library
@@ -120,9 +117,9 @@ class Variants:
             "scratch_span": len(launch.buffers),
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
-            "smallest_chunk": _SMALLEST_CHUNK_WORK // work + 1,
+            "smallest_chunk": needs.smallest_chunk,
             "spins": needs.spins,
-            "blocks_to_share": _WORK_TO_SHARE // work,
+            "blocks_to_share": abi.WORK_TO_SHARE // work,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
         host = Host(self.module, self.function, self.effects, launch, variant)

@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from runtime_kernels import adder, check_adder
+
+from tilejit.runtime import cache, llvm
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    check_adder(adder())  # so that the launcher is already loaded
+    monkeypatch.setenv("TILEJIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_stored_kernel_is_not_compiled_again(folder, monkeypatch):
+    check_adder(adder(2), 2)
+    monkeypatch.delattr(llvm, "object_code")
+    check_adder(adder(2), 2)
+    assert cache.usage()[0] == 1
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "another kernel's"])
+def test_a_damaged_entry_is_rebuilt(folder, damage):
+    check_adder(adder(2), 2)
+    (entry,) = folder.iterdir()
+    good = entry.read_bytes()
+    check_adder(adder(3), 3)
+    (other,) = set(folder.iterdir()) - {entry}
+    flipped = good[:300] + bytes([good[300] ^ 1]) + good[301:]
+    entry.write_bytes(
+        {"empty": b"", "cut": good[:-9], "flipped": flipped}.get(damage, other.read_bytes())
+    )
+    check_adder(adder(2), 2)
+    assert entry.read_bytes() == good
+
+
+def test_a_folder_that_cannot_be_made_is_no_error(folder):
+    folder.write_text("a file in its place")
+    check_adder(adder(2), 2)
+    assert cache.usage() == (0, 0)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+def test_a_read_only_folder_is_no_error(folder):
+    folder.mkdir(0o500)
+    check_adder(adder(2), 2)
+    assert cache.usage() == (0, 0)
+
+
+def test_trimming_keeps_the_newest_entries_and_other_peoples_files(folder):
+    keys = [cache.key_for(str(n)) for n in range(5)]
+    for age, key in enumerate(keys):
+        cache.store(key, None, bytes(1000))
+        os.utime(folder / f"{key}.code", (1000 - age, 1000 - age))
+    (folder / "notes.txt").write_text("mine")
+    cache.trim(2500)
+    assert [cache.fetch(key) is not None for key in keys] == [True, True, False, False, False]
+    assert cache.clear() == 2
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+def run(prelude):
+    script = f"import os, signal, resource\nfrom runtime_kernels import *\n{prelude}\n"
+    script += "for n in range(4): check_adder(adder(n), n, 1000)"
+    return subprocess.Popen([sys.executable, "-B", "-c", script], cwd=Path(__file__).parent)
+
+
+def test_a_full_disk_is_no_error(folder):
+    assert run("resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))").wait(120) == 0
+    assert cache.usage() == (0, 0)
+
+
+def test_eight_processes_share_a_folder_while_some_die_writing(folder):
+    # Past this limit the kernel kills the process in the middle of its write.
+    dying = "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+    dying += "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+    dying += "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
+    assert run(dying).wait(120) < 0
+    processes = [run(dying if number % 3 == 0 else "") for number in range(8)]
+    statuses = [process.wait(240) for process in processes]
+    assert [status for number, status in enumerate(statuses) if number % 3] == [0] * 5
+    assert all(status <= 0 for status in statuses)
+    assert run("").wait(120) == 0
+
+
+def test_the_dump_folder_gets_each_stage(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEJIT_DUMP_DIR", str(tmp_path / "dump"))
+    check_adder(adder(2), 2)
+    found = {path.suffix: path.read_text() for path in (tmp_path / "dump").iterdir()}
+    assert "addf" in found[".mlir"] and "fadd" in found[".ll"] and "tilejit_blocks:" in found[".s"]
