@@ -78,13 +78,9 @@ def open_backend(choice: str | None) -> Backend:
     reasons = []
     for name in [choice] if choice else BACKENDS:
         try:
-            backend = BACKENDS[name]()
+            return BACKENDS[name]()
         except Exception as error:  # each library has its own way to say that there is no GPU
             reasons.append(f"{name}: {error}")
-            continue
-        if name in ("cupy", "torch") and "tilejit.cpu" in sys.modules:
-            return backend._replace(description=f"tilejit posing as {backend.description}")
-        return backend
     raise Problem(f"no backend can run here ({'; '.join(reasons)})")
 
 
