@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,6 +52,17 @@ class Box:
             whole &= axis.low.eq(0) & axis.high.eq(axis.size)
         return whole
 
+    def is_nested(self) -> V:
+        """Whether, of any two axes, one steps over all of the other. If so, order is free."""
+        nested, sides = self.b.const("i1", 1), []
+        for axis in self.axes:
+            stride, count = axis.stride.value(self.b), axis.high - axis.low
+            step = (count > 1).select(stride.intrinsic("smax", -stride), 0)
+            sides.append((step, step * count))
+        for (step, span), (other_step, other_span) in itertools.combinations(sides, 2):
+            nested &= (step >= other_span) | (other_step >= span)
+        return nested
+
     def hull(self) -> tuple[V, V]:
         first, extents = self.origin, []
         for axis in self.axes:
@@ -82,14 +94,16 @@ class Box:
         define = functools.partial(_define_copy, b, kind, loading)
         helper = b.unit.helper("copy_in" if loading else "copy_out", kind, define)
         inner, rows, *outer = *self.axes, Axis((), NOTHING, b.i64(0), b.i64(1))
-        address, present, size = self.origin, self.present, inner.size * rows.size
+        address, present = self.origin, self.present
+        size = 1 << sum(len(axis.bits) for axis in self.axes)
         with contextlib.ExitStack() as loops:
-            for axis in outer[:-1]:
+            # In the buffer's order, because a row that is copied in may overrun into the next.
+            for axis in reversed(outer[:-1]):
+                size //= axis.size
                 position = loops.enter_context(b.loop(axis.size))
                 address += position * axis.stride.value(b)
                 buffer = buffer.offset(position * size, kind)
                 present &= (position >= axis.low) & (position < axis.high)
-                size *= axis.size
             args = [buffer, address.cast("inttoptr", "ptr")]
             for axis in (rows._replace(high=present.select(rows.high, 0)), inner):
                 args += [b.i64(axis.size), axis.low, axis.high, axis.stride.value(b)]

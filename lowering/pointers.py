@@ -66,6 +66,8 @@ class Access:
         box = Box(address.base, axes, mask.uniform, self.element)
         origins = self.ctx.effects.origins_of(self.op)
         inside = self.ctx.spans.holds(origins, *box.hull(), writes(self.op))
+        if writes(self.op):  # a box is not written in lane order, and the last duplicate must win
+            inside &= box.is_nested()
         return box, address.guard & mask.guard & (inside | ~box.present)
 
     def whole_box(self) -> tuple[Box, V] | None:
