@@ -16,7 +16,7 @@ from cutile_kernels import add_up, axpb, copy, copy_2d, ct, fresh, put, put_cons
 
 import tilejit
 import tilejit.cpu
-from tilejit.cutile import frontend, gpu, launcher, versions
+from tilejit.cutile import frontend, gpu, launcher, repeats, versions
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
@@ -250,6 +250,7 @@ REFUSED = [
     (copy, [1], (X, X), TypeError, "grid must be a tuple"),
     (copy, (np.int64(1),), (X, X), TypeError, "Python ints"),
     (copy, (-1,), (X, X), OverflowError, "negative"),
+    (copy, (1 << 64,), (X, X), OverflowError, "huge"),
     (copy, (1 << 24,), (X, X), ValueError, "past the limit"),
     (copy, (1, 1, 1, 1), (X, X), ValueError, "4 axes"),
     (copy, (1,), [X, X], TypeError, "must be a tuple"),
@@ -292,6 +293,28 @@ def test_a_warm_launch_notices_every_change_to_an_array():
     assert out[19] == 19 and not out[20:].any()
 
 
+def test_a_warm_launch_tells_dtypes_of_one_width_apart():
+    @ct.kernel
+    def widen(x, out):
+        ct.store(out, (0,), ct.astype(ct.load(x, (0,), (16,)), ct.float32))
+
+    bits, out = np.arange(60, 76, dtype=np.uint8), np.zeros(16, np.float32)
+    for name in ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "uint8") * 2:
+        x = bits.view(getattr(ml_dtypes, name, name))
+        ct.launch(None, (1,), widen, (x, out))
+        np.testing.assert_array_equal(out, x.astype(np.float32))
+
+
+def test_a_kernel_with_no_parameters(capsys):
+    @ct.kernel
+    def hello():
+        ct.printf("%d", ct.bid(1))
+
+    for grid in ((), (1, 2)):
+        ct.launch(None, grid, hello, ())
+    assert capsys.readouterr().out == "001"
+
+
 def test_a_warm_launch_notices_a_tensor_without_its_memory():
     torch = pytest.importorskip("torch")
     x, out = torch.ones(32)[16:], torch.zeros(16)
@@ -323,14 +346,15 @@ def test_the_quick_path_agrees_with_the_general_one(monkeypatch):
 
 
 def test_caches_are_bounded_and_keep_nothing_alive(monkeypatch):
-    monkeypatch.setattr(launcher, "_REPEATS_KEPT", 4)
+    monkeypatch.setattr(repeats, "_REPEATS_KEPT", 4)
     monkeypatch.setattr(frontend, "_SIGNATURES_KEPT", 2)
     kernel = fresh(copy)
     for size in range(1, 20):
         x, out = np.ones(size, np.float32), np.zeros(size, np.float32)
         ct.launch(None, (2,), kernel, (x, out))
         assert out.all()
-    assert len(kernel._tilejit.repeats) <= 4 and len(kernel._tilejit.by_signature) <= 2
+    assert all(len(known) <= 4 for _, known in kernel._tilejit.repeats.profiles)
+    assert len(kernel._tilejit.by_signature) <= 2
     arrays, state = [weakref.ref(x), weakref.ref(out)], weakref.ref(kernel._tilejit)
     del x, out
     assert [ref() for ref in arrays] == [None, None]
@@ -387,12 +411,12 @@ def test_a_gpu_array_goes_to_the_original_launcher_and_compiler(monkeypatch):
 
 
 def test_disable_restores_cuda_tile():
-    repeats = ct.tune._tune._MAX_REPEATS
+    most = ct.tune._tune._MAX_REPEATS
     tilejit.cpu.disable()
     try:
         assert ct.launch is ct._cext.launch is gpu.originals["launch"] is not launcher.launch
         assert ct.kernel._compile.__module__ == "cuda.tile._execution"
-        assert repeats < ct.tune._tune._MAX_REPEATS
+        assert most < ct.tune._tune._MAX_REPEATS
         out = np.zeros(1, np.int32)
         compiled, *bound = frontend.bind_kernel(fresh(put), (out, 3))
         compiled.run(compiled.make_launch((1, 1, 1), *bound))

@@ -12,6 +12,7 @@ from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
 from tilejit.cutile.negative_strides import allow_negative_strides
 from tilejit.cutile.pretend_gpu import CAPABILITY
+from tilejit.cutile.repeats import Repeats
 from tilejit.cutile.signature import kernel_signature
 from tilejit.errors import LaunchError, Location, launch_error
 from tilejit.ir.reader import parse
@@ -62,9 +63,8 @@ class Compilations:
             self.hints = versions.parameter_hints(kernel)
             code = kernel._annotated_function.pyfunc.__code__
         self.location = Location(code.co_filename, code.co_firstlineno)
-        self.flat_hints = [(hint.constant, hint.integer_bits) for hint in self.hints.values()]
         self.by_signature: dict[Any, Kernel] = {}
-        self.repeats: dict[Any, Any] = {}  # the launcher's
+        self.repeats = Repeats(list(self.hints.values()))
 
     def bind(self, args: Sequence[Any], convention: Any = None) -> Binding:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -53,6 +54,11 @@ def parse_grid(grid: Any) -> Grid:
     return x, y, z
 
 
+@functools.lru_cache(maxsize=64)  # NumPy works a name out afresh each time, slowly
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
 def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
     """The memory of a NumPy array, torch tensor or DLPack producer, and its dtype's name."""
     torch = sys.modules.get("torch")
@@ -68,7 +74,7 @@ def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
         if not array.dtype.isnative:
             fix = "convert it with x.astype(x.dtype.newbyteorder('='))"
             raise launch_error(ValueError, f"{name} is byte-swapped", notes=[fix])
-        address, dtype = array.__array_interface__["data"][0], array.dtype.name
+        address, dtype = array.ctypes.data, _dtype_name(array.dtype)
         writable = array.flags.writeable
         buffer = Buffer(name, address, array.shape, array.strides, array.itemsize, writable, array)
     return _checked(buffer, dtype)
