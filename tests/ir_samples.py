@@ -28,19 +28,6 @@ entry @rare(%p: tile<ptr<f32, #cuda_tile.ptr_attr<unicast>>>, %q: tile<ptr<f32>>
       : tile<ptr<f32>> -> tile<f32>, token
 }
 """
-# The op cases have these beside newer ops, which an older version of bytecode cannot hold.
-OLDER_OPS = [
-    "entry @k() { %t = make_token : token }",
-    """
-!tensor = tensor_view<8xi32, strides=[1]>
-!view = strided_view<tile=(4), traversal_strides=[2], !tensor>
-testing$func @k(%tensor: !tensor, %i: tile<i32>, %x: tile<4xi32>) {
-  %view = make_strided_view %tensor : !view
-  %t = atomic_red_view_tko relaxed device %view[%i], add, %x
-      : tile<4xi32>, !view, tile<i32> -> token
-}
-""",
-]
 
 
 def entry(body, parameters=""):
@@ -62,7 +49,7 @@ def sample_modules():
     """Modules that between them hold each form of op that the op cases and examples do."""
     examples = [path.read_text() for path in sorted(ROOT.glob("examples/*.mlir"))]
     modules, seen = [], set()
-    for text in dict.fromkeys([*OLDER_OPS, RARE_FORMS, *examples, *(c.text for c in load_cases())]):
+    for text in dict.fromkeys([RARE_FORMS, *examples, *(c.text for c in load_cases())]):
         module = tilejit.parse(text, "sample.py")
         if not seen.issuperset(forms := set(_forms(module))):
             modules.append(module)

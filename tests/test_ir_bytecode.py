@@ -14,28 +14,46 @@ from wheel_writer import ENCODERS, VERSIONS, NotInThisVersion, encoder_key, writ
 import tilejit
 from tilejit.ir import types as t
 from tilejit.ir.checks import ftof_roundings
+from tilejit.ir.nodes import Function, Module
 from tilejit.ir.table import OPS
 
 
-def written_by(build, minor=5, functions=1, parameters=lambda types: []):
+def written_by(build, minor=5, functions=1):
     data = bytearray()
     with bc.write_bytecode(functions, data, VERSIONS[minor]) as writer:
-        inputs = parameters(writer.type_table)
         for n in range(functions):
-            with writer.function(f"k{n}", inputs, [], True, {}, bc.MISSING_DEBUG_ATTR_ID) as made:
+            with writer.function(f"k{n}", [], [], True, {}, bc.MISSING_DEBUG_ATTR_ID) as made:
                 build(made.code_builder, writer.type_table)
     return bytes(data)
+
+
+def single_ops(module):
+    """Each op with no region as a module of its own, whose parameters are its operands."""
+    for function in module.functions:
+        for op in function.body.walk():
+            if not op.regions and OPS[op.name].role != "terminator" and op.name != "get_global":
+                piece, alone = Module("m", module.file), Function("f", op.location, False)
+                alone.body.args = list(dict.fromkeys(op.inputs))
+                alone.body.ops = [op, function.body.ops[-1]]
+                piece.functions = [alone]
+                yield piece
+
+
+def encodings(modules, minor):
+    """Where a module is too new for the version, those of its ops that are not."""
+    for module in modules:
+        try:
+            yield module, write_bytecode(module, minor)
+        except NotInThisVersion:
+            assert minor < 5
+            if len(module.functions[0].body.ops) > 2:
+                yield from encodings(single_ops(module), minor)
 
 
 @pytest.mark.parametrize("minor", VERSIONS)
 def test_every_op_reads_back_as_it_was_written(minor):
     seen = set()
-    for module in sample_modules():
-        try:
-            data = write_bytecode(module, minor)
-        except NotInThisVersion:
-            assert minor < 5
-            continue
+    for module, data in encodings(sample_modules(), minor):
         read = tilejit.parse(data)
         assert nameless(read) == nameless(module)
         for ours, theirs in zip(module.functions, read.functions, strict=True):
@@ -96,13 +114,11 @@ def test_a_broken_rule_with_no_debug_section_names_the_entry():
         tilejit.parse(data, "k.bc")
 
 
-def test_a_small_file_cannot_ask_for_millions_of_values():
-    data = written_by(
-        lambda code, types: None,
-        functions=150,
-        parameters=lambda types: [types.tile(types.I32, [])] * 3000,
-    )
-    with pytest.raises(tilejit.ParseError, match="limit of 64 times its size"):
+def test_a_small_file_cannot_ask_for_millions_of_values(monkeypatch):
+    long_signature = b"\x10\x80\x20" + b"\1" * 4096 + b"\0"  # 4,096 parameters, and no results
+    monkeypatch.setattr(bc.TypeTable, "function", lambda table, *_: table[long_signature])
+    data = written_by(lambda code, types: None, functions=100)
+    with pytest.raises(tilejit.ParseError, match="limit of 16 times its size"):
         tilejit.parse(data)
 
 

@@ -19,7 +19,7 @@ STRINGS, FUNCTIONS, DEBUG, CONSTANTS, TYPES, GLOBALS, PRODUCER = range(1, 8)
 _SCALARS = {scalar.tag: scalar for scalar in t.SCALARS.values()}
 _VIEW_TAGS = {15: "partition_view", 20: "gather_scatter_view", 21: "strided_view"}
 _DYNAMIC = -(1 << 63)
-_EXPANSION = 64
+_EXPANSION = 16
 
 
 class Cursor:
@@ -129,7 +129,7 @@ class Tables:
         # cuTile Rust, which alone lists the names of attributes, writes 13.1's ops as 13.2's.
         from_rust = DEBUG not in self.sections and {"sym_name", "function_type"} <= {*self.strings}
         self.op_minor = max(self.minor, 2) if from_rust else self.minor
-        self._allowance = _EXPANSION * len(data)
+        self._allowance = _EXPANSION * max(len(data), 4096)
         self._constants = self._table(CONSTANTS, "Q")
         self._dense: dict[tuple[int, t.Type], Dense] = {}
         self._type_entries = self._table(TYPES, "I")

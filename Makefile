@@ -1,0 +1,45 @@
+# Each target builds its own virtual environment. Only Python 3.11+ and make are needed.
+PYTHON ?= python3
+PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist worksteal
+BENCH_ARGS ?=
+# The release that the figures in docs/ were measured against.
+TORCH = torch==2.13.0
+TOO_OLD = tilejit needs Python 3.11 or later: name one with make PYTHON=python3.11
+
+PACKAGES_demo = -e '.[cutile]'
+PACKAGES_test = -e '.[cutile,test]'
+PACKAGES_lint = -e '.[lint]'
+PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
+
+.PHONY: demo test test-env lint bench clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/tilejit run examples/softmax.mlir
+	.venv-demo/bin/python examples/demo.py
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+
+# Adds the large packages without which some tests skip.
+test-env: .venv-test/ready
+	.venv-test/bin/python -m pip install --quiet -e '.[bench]' $(TORCH)
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
+
+clean:
+	rm -rf .venv-demo .venv-test .venv-lint .venv-bench build tilejit.egg-info
+
+export PIP_DISABLE_PIP_VERSION_CHECK = 1
+
+.venv-%/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet $(PACKAGES_$*)
+	@touch $@
