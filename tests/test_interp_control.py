@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tilejit
+from tilejit import limits
 
 
 def kernel(body, element="i32"):
@@ -85,3 +86,26 @@ def test_the_callers_float_state_neither_leaks_in_nor_changes():
         libm.fesetenv(saved)
     assert cases[:, 0].tolist() == [0.1, 2.5e-323, np.inf]
     assert after[7] >> 6 == odd[7] >> 6  # the low bits only record exceptions
+
+
+@pytest.mark.parametrize("check", ["bounds", "all"])
+def test_tiles_of_the_highest_rank(check, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CHECK", check)
+    ones, size = "1x" * (limits.RANK - 1), 1 << 15
+    data, pointers = f"tile<{ones}{size}xE>", f"tile<{ones}{size}xptr<E>>"
+    running_sum = kernel(f"""
+    %flat = iota : tile<{size}xE>
+    %lanes = reshape %flat : tile<{size}xE> -> {data}
+    %x1 = reshape %x : P -> tile<{ones}1xptr<E>>
+    %xs = broadcast %x1 : tile<{ones}1xptr<E>> -> {pointers}
+    %p = offset %xs, %lanes : {pointers}, {data} -> {pointers}
+    %v, %t = load_ptr_tko weak %p : {pointers} -> {data}, token
+    %r = scan %v dim={limits.RANK - 1} reverse=false identities=[0 : E] : {data} -> {data}
+        (%a: tile<E>, %b: tile<E>) {{
+      %s = addi %a, %b : tile<E>
+      yield %s : tile<E>
+    }}
+    store_ptr_tko weak %p, %r token=%t : {pointers}, {data} -> token""")
+    x = np.ones(size, np.int32)
+    running_sum.launch(1, x, x, 0)
+    np.testing.assert_array_equal(x, np.arange(1, size + 1))

@@ -8,6 +8,7 @@ another. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
 
 from __future__ import annotations
 
+from tilejit.errors import KernelError
 from tilejit.interp.checked import CheckedMachine
 from tilejit.interp.fenv import default_float_state
 from tilejit.interp.machine import Machine
@@ -26,9 +27,12 @@ def interpret(
     trace: Trace | None = None,
 ) -> None:
     """Run a launch. `deep` adds the checks for undefined behaviour."""
-    with default_float_state():
-        machine = (CheckedMachine if deep else Machine)(module, function, effects, launch)
-        if trace:
-            trace.run(machine)
-        else:
-            machine.run()
+    try:
+        with default_float_state():
+            machine = (CheckedMachine if deep else Machine)(module, function, effects, launch)
+            if trace:
+                trace.run(machine)
+            else:
+                machine.run()
+    except MemoryError:
+        raise KernelError("the interpreter ran out of memory", function.location) from None

@@ -132,12 +132,12 @@ class Machine:
         rule, step = RULES[op.name], _ELEMENTS_BETWEEN_POLLS
         if all(tile.size <= step for tile in operands):
             return np.asarray(rule(op, *operands))
-        operands = list(np.broadcast_arrays(*operands))
-        flat, result = [tile.ravel() for tile in operands], []
+        shape = max(tile.shape for tile in operands)  # a reduction's body mixes in scalars
+        flat, result = [np.broadcast_to(tile, shape).ravel() for tile in operands], []
         for start in range(0, len(flat[0]), step):
             self.poll()
             result.append(rule(op, *(tile[start : start + step] for tile in flat)))
-        return np.concatenate(result).reshape(operands[0].shape)
+        return np.concatenate(result).reshape(shape)
 
     # Control flow. An op that ends in the ordinary way answers "yield".
 

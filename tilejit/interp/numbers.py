@@ -27,7 +27,7 @@ def storage(element: t.Element) -> np.dtype[Any]:
 
 
 def pointers(address: Array, origin: Array) -> Array:
-    result = np.empty(np.broadcast_shapes(np.shape(address), np.shape(origin)), POINTER)
+    result = np.empty(np.shape(address), POINTER)
     result["address"], result["origin"] = address, origin
     return result
 

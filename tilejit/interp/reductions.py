@@ -25,9 +25,9 @@ def scan(op: Op, tiles: list[Array], combine: Combine) -> list[Array]:
     """In groups of 2, 4, 8 and so on, the first half's total joins each element of the second."""
     dim, direction = op.attrs["dim"], -1 if op.attrs["reverse"] else 1
     tiles = [np.moveaxis(tile, dim, 0)[::direction].copy() for tile in tiles]
-    length, *others = tiles[0].shape
+    length = len(tiles[0])
     for level in range(length.bit_length() - 1):
-        groups = [tile.reshape(-1, 2, 1 << level, *others) for tile in tiles]
+        groups = [tile.reshape(-1, 2, 1 << level, tile.size // length) for tile in tiles]
         later = [group[:, 1] for group in groups]
         totals = [np.broadcast_to(group[:, 0, -1:], later[0].shape) for group in groups]
         for half, combined in zip(later, [c.copy() for c in combine(totals, later)], strict=True):
