@@ -1,6 +1,5 @@
-import platform
-
 import pytest
+from older_cpus import OLDER_CPUS
 from op_cases import load_cases
 from op_coverage import INDEX, elements, index_text, uses
 
@@ -8,21 +7,11 @@ import tilejit
 from tilejit.ir import types as t
 from tilejit.ir.table import OPS
 
-OLDER_CPUS = ["x86-64", "haswell"] if platform.machine() == "x86_64" else []
-
-
-def can_run(cpu):
-    from llvmlite import binding
-
-    return cpu != "haswell" or binding.get_host_cpu_features().get("avx2")
-
 
 @pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
 @pytest.mark.parametrize("engine", ["interp", "jit", *OLDER_CPUS])
 def test_case(case, engine, capsys, monkeypatch):
     if engine in OLDER_CPUS:
-        if not can_run(engine):
-            pytest.skip(f"this CPU cannot run code for {engine}")
         monkeypatch.setenv("TILEJIT_CPU", engine)
         engine = "jit"
     kernel = tilejit.compile(tilejit.parse(case.text, case.name), engine=engine)

@@ -41,7 +41,7 @@ def _without_dead_code(program: Program) -> Program:
     used, body = set(), []
     for line in reversed(program.body):
         defined = _defined(line)
-        if not defined or defined & used or re.search(r"= (store|atomic|load)_|\{$", line):
+        if not defined or defined & used or re.search(r"= (store|atomic|load|print)_|\{$", line):
             used |= set(_NAME.findall(line))
             body.insert(0, line)
     arguments = {name: a for name, a in program.launch["arguments"].items() if name in used}
@@ -65,7 +65,7 @@ def _simpler(body: list[str], start: int) -> Iterator[list[str]]:
 
 
 def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
-    for change in ({"threads": 1}, {"launches": 1}, {"grid": [1, 1, 1]}):
+    for change in ({"threads": 1}, {"launches": 1}, {"cpu": ""}, {"grid": [1, 1, 1]}):
         if still_fails(candidate := program._replace(launch=program.launch | change)):
             program = candidate
     tried: set[str] = set()
@@ -108,7 +108,7 @@ def main(sources: tuple[str, ...], wild: bool, out: Path | None, to_shrink: int)
                 (out / f"{name}.mlir").write_text(str(program))
             else:
                 click.echo(program)
-        if counts.total() % 1000 == 0:
+        if counts.total() % 250 == 0:
             click.echo(f"so far: {dict(counts)}")
     sandbox.close()
     click.echo(f"{counts.total()} programs: {dict(counts)}")

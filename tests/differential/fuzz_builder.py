@@ -314,6 +314,8 @@ class Builder:
             "grid": self.grid,
             "threads": 1 if self.wild else self.pick(1, 2),  # wild blocks may race
             "launches": self.pick(1, 1, 1, 2),
+            "cpu": self.pick(*[""] * 4, "haswell", "x86-64"),  # which sets the vector width
+            "check": self.pick(*["bounds"] * 7, "bounds" if self.wild else "off"),
             "memories": memories,
             "arguments": self.arguments,
         }

@@ -11,14 +11,18 @@ import multiprocessing
 import os
 import traceback
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
+from older_cpus import OLDER_CPUS
 from op_values import INTS, dtype_of, from_memory, same_numbers, to_memory
 
 import tilejit
+from tilejit.lowering import abi
 
 _MARK = "// launch: "
-_SECONDS = 120
+_SECONDS = 600
+_GIVEN_CPU = os.environ.get("TILEJIT_CPU")
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -105,17 +109,24 @@ def _run(launch: dict[str, Any], kernel: Any) -> tuple[tilejit.KernelError | Non
             random = np.random.RandomState(spec["seed"] + number)
             memories[name][:] = sample(random, spec["element"], spec["size"], spec["limit"])
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
                 kernel.launch(launch["grid"], *arguments)
         except tilejit.KernelError as error:
             return error, []
+        results.append(("the output", np.frombuffer(printed.getvalue().encode(), np.uint8)))
         results += [(n, from_memory(memories[n].copy(), s["element"])) for n, s in specs.items()]
     return None, results
 
 
+def _configure(launch: dict[str, Any]) -> None:
+    tilejit.set_num_threads(launch["threads"])
+    os.environ["TILEJIT_CHECK"] = launch["check"]
+    os.environ["TILEJIT_CPU"] = _GIVEN_CPU or (launch["cpu"] if launch["cpu"] in OLDER_CPUS else "")
+
+
 def compare(program: Program) -> Verdict:
     module, outcomes = tilejit.parse(str(program), "program.mlir"), []
-    tilejit.set_num_threads(program.launch["threads"])
+    _configure(program.launch)
     for engine in ("interp", "jit"):
         try:
             outcomes.append(_run(program.launch, tilejit.compile(module, engine=engine)))
@@ -130,6 +141,8 @@ def compare(program: Program) -> Verdict:
         kind = "different errors" if expected_error and error else "only one engine failed"
         return Verdict(kind, f"interp: {expected_error}\njit: {error}")
     for (name, wanted), (_, got) in zip(expected, found, strict=True):
+        if wanted.size != got.size:
+            return Verdict("different output", f"interp: {bytes(wanted)}\njit:    {bytes(got)}")
         if (wrong := np.flatnonzero(~same_numbers(wanted, got))).size:
             first = wrong[:8]
             kind = "different zeros" if (wanted[wrong] == got[wrong]).all() else "different values"
@@ -140,6 +153,9 @@ def compare(program: Program) -> Verdict:
 
 def _serve(pipe: Any) -> None:
     os.environ["TILEJIT_CACHE_DIR"] = os.devnull  # these kernels are not worth keeping
+    # Even these small launches should use both threads.
+    mock.patch.object(abi, "WORK_TO_SHARE", 1).start()
+    mock.patch.object(abi.Needs, "smallest_chunk", 1).start()
     with contextlib.suppress(EOFError):
         while True:
             program = pipe.recv()

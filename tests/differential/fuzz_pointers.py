@@ -48,10 +48,19 @@ def coordinate(g: Builder, size: int, element: str) -> Value:
     value = g.op("iota : @", own, shape)._replace(range=(0, size - 1))
     if g.chance(15):
         value = g.arithmetic("muli", value, g.number(g.pick(2, -1, 0, 3), own, shape))
+    elif g.chance(4):
+        value = g.apply("negi", value)._replace(range=(1 - size, 0))
+    elif g.chance(4) and own == "i32":
+        value = g.apply("shli", value, g.number(1, own, shape))._replace(range=(0, 2 * size - 2))
     if g.chance(60):
         start = g.arithmetic("muli", g.uniform(own), g.number(g.pick(size, 1, 3), own))
         value = g.arithmetic(g.pick("addi", "addi", "subi"), value, g.spread(start, shape))
     sign = g.pick("signed", "signed", "unsigned")
+    if g.chance(8):  # rows that wrap, as in Triton's matmul
+        modulus = g.number(g.pick(3 * size, size, max(size - 1, 1), 3), own, shape)
+        last = modulus.range[1] - 1
+        low = -last if sign == "signed" and value.range[0] < 0 else 0
+        value = g.apply("remi", value, modulus, options=sign)._replace(range=(low, last))
     if g.chance(12):
         edge = g.pick(most, least, -1) - g.between(0, size) * g.pick(1, -1)
         edge = min(max(edge, least), most)

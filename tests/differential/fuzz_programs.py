@@ -23,6 +23,7 @@ from fuzz_pointers import Access, any_access, gather, scatter
 from fuzz_reductions import for_head, matmul
 from fuzz_tiles import combine, derive
 from fuzz_views import any_place, block_place, observe, read, readable, write
+from op_values import INTS
 
 _DEEPEST = 3
 _MOST_TRIPS = 4
@@ -60,6 +61,18 @@ def conditional_effect(g: Builder) -> None:
                 g.emit("return")
 
 
+@weighted(EFFECTS, 1)
+def report(g: Builder) -> None:
+    small = [value for value in g.pool if value.element in INTS and math.prod(value.shape) <= 64]
+    if g.wild and g.chance(50):
+        condition = g.value("i1", g.pick((), (2,), (2, 16)))
+        g.emit(f'assert {condition}, "false" : {condition.type}')
+    elif small:
+        value, directive = g.pick(*small), g.pick("d", "u", "4x")
+        text = f'print_tko "%{directive}\\n", {value} : {value.type} -> token'
+        g.emit(f"{g.fresh('token', ())} = {text}")
+
+
 class _Carried:
     """What a loop carries: tiles, and sometimes a tile of pointers that moves on each trip."""
 
@@ -82,7 +95,11 @@ class _Carried:
         g, tiles, passed = self.g, self.inner[: self.tiles], []
         for value in tiles:
             value = g.pick(value, *(other for other in tiles if other.type == value.type))
-            passed.append(value if g.chance(25) else derive(g, value))
+            if value.element in INTS and g.chance(25):  # all elements move by one amount
+                operands = value, g.spread(g.value(value.element, ()), value.shape)
+                passed.append(g.apply(g.pick("addi", "subi"), *g.pick(operands, operands[::-1])))
+            else:
+                passed.append(value if g.chance(25) else derive(g, value))
             g.pool.append(passed[-1])
         if not self.moves:
             return passed

@@ -19,7 +19,7 @@ from fuzz_builder import (
     weighted,
 )
 from fuzz_pointers import Access, any_access, gather
-from fuzz_tiles import combine, convert_plainly
+from fuzz_tiles import combine, convert_plainly, piece_of
 from fuzz_views import block_place, make_view, observe, ragged, read, write
 from op_values import INTS, limits_of
 
@@ -113,7 +113,17 @@ def _ordered(g: Builder, name: str, element: str, shape: Shape, dim: int) -> lis
 
     def not_zero(a: Value, b: Value) -> list[Value]:
         a, b = g.pick((a, b), (b, a))
-        return [g.select(g.compare("equal", a, zero), b, a)]
+        unset, form = g.compare("equal", a, zero), g.pick("select", "select", "if", "tile")
+        if form == "select":
+            return [g.select(unset, b, a)]
+        if form == "tile":  # a body that cannot run on whole vectors
+            chosen = g.select(*(g.spread(scalar, (2,)) for scalar in (unset, b, a)))
+            return [g.rearrange("reshape", piece_of(g, chosen, (1,)), ())]
+        result = g.fresh(element, ())
+        for head, passed in ((f"{result} = if {unset} -> ({result.type})", b), ("} else", a)):
+            with g.region(head, closed=passed is a):
+                g.emit(f"yield {passed} : {passed.type}")
+        return [result]
 
     value = g.value(element, shape)
     if element in INTS and g.chance(60):
@@ -234,7 +244,9 @@ def long_product(g: Builder, element: str, shape: Shape, limit: int | None) -> V
     if limit or element not in _FACTORS or len(shape) not in (2, 3) or g.nesting > 1:
         return None
     *batch, m, n = shape
-    k, trips = 1 << g.between(0, 7), g.pick(1, 2, 3, 3, 5, 7, 20)
+    k, trips = 1 << g.between(0, 7), g.pick(*(1, 2, 3, 3, 5, 7) * 3, 20, 20, 70)
+    if math.prod(g.grid) == 1 and g.chance(5):
+        trips = 530  # more than the lowering lists at once
     while k > 1 and (math.prod(batch) * k * max(m, n) > 4 * MOST_ELEMENTS or k * trips > 1280):
         k //= 2
     factor, depth = g.pick(*_FACTORS[element]), ragged(g, k, trips)

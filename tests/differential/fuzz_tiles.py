@@ -263,6 +263,17 @@ def derive(g: Builder, value: Value) -> Value:
     return value if g.chance(15) else combine(g, value, g.value(value.element, value.shape))
 
 
+@weighted(BRANCHES, 1)
+def long_chain(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
+    """More ops than the lowering fuses into one loop."""
+    if limit or element not in INTS or g.chance(50):
+        return None
+    value, other = g.value(element, shape), g.value(element, shape)
+    for _ in range(g.between(20, 50)):
+        value = g.apply(g.pick("addi", "xori", "muli"), value, other)
+    return value
+
+
 @weighted(BRANCHES, 3)
 def diamond(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
     if limit:
