@@ -26,7 +26,7 @@ class Arguments(NamedTuple):
 def _bytes_at(low: int, high: int) -> Array:
     if high == low:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * (high - low)).from_address(low)), np.uint8)
 
 
 def bits_of(buffer: Buffer) -> Array:

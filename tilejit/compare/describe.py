@@ -48,6 +48,14 @@ def describe(term: Term, side: Side, origins: Mapping[Term, Op]) -> str:
     return _PHRASES.get(term.op) or f"'{origins[term].name if term in origins else term.op}'"
 
 
+def in_full(term: Term, side: Side) -> str:
+    """For two things that `describe` gives one name."""
+    text = describe(term, side, {})
+    if term.op == "parameter" and (parameter := side.in_slot(term.attrs["slot"])):
+        return f"{text} (parameter {side.parameters.index(parameter) + 1})"
+    return f"{text} ({term.attrs['bits']:#x})" if term.op == "constant" else text
+
+
 def formula(term: Term, side: Side, origins: Mapping[Term, Op], depth: int = 5) -> str:
     """Integer arithmetic written out, to a few levels."""
     if term.op == "splat":

@@ -24,6 +24,7 @@ _UNSPOKEN = ("regions", "copy", "loop", "level")
 _PERFORMANCE_ATTRS = ("tile", "inbounds", "alignment")
 _LOOKAHEAD = 8
 _LIKENESS_DEPTH = 4
+_SAME = 4 * _LIKENESS_DEPTH  # the likeness of equal terms, which outweighs any other
 _NOTES = {
     "padding_value": "with no padding value, a load past the edge gives unspecified values",
     "rounding": "the roundings of 'divi' agree only on exact quotients, or for one sign",
@@ -45,6 +46,9 @@ class Explanation:
         self._classes = classes
         self._unordered = graph.classes(ignoring=_ORDER)
         self._outlines = _outlines(graph)
+        self._computed = [
+            {self._unordered[term.id] for term in flow.values.values()} for flow in self._flows
+        ]
         self._found: dict[Any, Finding] = {}
         self._seen: set[tuple[Term, Term]] = set()
         self._memory_ops: dict[Term, Term] = {}
@@ -73,7 +77,7 @@ class Explanation:
 
     def _likeness(self, a: Term, b: Term) -> int:
         if self._unordered[a.id] == self._unordered[b.id]:
-            return 4 * _LIKENESS_DEPTH
+            return _SAME
         return sum(level[a.id] == level[b.id] for level in self._outlines)
 
     def _align(self, ours: list[Term], theirs: list[Term]) -> Iterator[tuple[Term, Term]]:
@@ -104,6 +108,8 @@ class Explanation:
 
     def _only(self, side: int, term: Term, other: Op | None) -> None:
         op = self._flows[side].terms.origins[term]
+        if term.op == "for" and self._found:  # most likely its step, which is reported already
+            return
         ops = (op, other) if side == 0 else (other, op)
         self._report(SEMANTICS, f"only {'AB'[side]} has this '{op.name}'", *ops)
 
@@ -111,15 +117,18 @@ class Explanation:
         pending = [start]
         while pending and len(self._found) < MOST_DIFFERENCES:
             use = pending.pop()
-            if not self._equal(use.a, use.b) and use[:2] not in self._seen:
-                self._seen.add(use[:2])
+            if not self._equal(use.a, use.b) and (use.a, use.b) not in self._seen:
+                self._seen.add((use.a, use.b))
                 pending += reversed(self._compare(use))
 
     def _source(self, side: int, term: Term, user: Op) -> Op:
         """The op to show for a term. Of many equal constants, the one that `user` takes."""
         flow = self._flows[side]
         for value in user.inputs:
-            if value.op and value.op.name == "constant" and flow.values.get(value) is term:
+            while value.op and value.op.name in ("assume", "reshape", "broadcast"):
+                value = value.op.inputs[0]
+            given = flow.values.get(value)
+            if value.op and value.op.name == "constant" and given and term in (given, *given.args):
                 return value.op
         plain = term.op in (*words.LEAVES, "guard", "entry")
         return user if plain else flow.terms.origins.get(term, user)
@@ -130,8 +139,14 @@ class Explanation:
     def _compare(self, use: _Use) -> list[_Use]:
         a, b = use.a, use.b
         ops = self._source(0, a, use.users[0]), self._source(1, b, use.users[1])
-        if step := self._skip_extra(use, ops):
+        rewired = self._is_rewired(use)
+        if step := self._skip_extra(use, exactly=rewired or a.op == b.op):
             return [step]
+        if rewired:
+            ours, theirs = (f"from the '{op.name}' of line {op.location.line}" for op in ops)
+            message = f"{use.role} of '{use.users[0].name}' comes {ours} in A, {theirs} in B"
+            self._report(SEMANTICS, message, *use.users)
+            return []
         if a.op != b.op or a.op in words.LEAVES:
             self._mismatch(use, ops)
             if a.op in words.LEAVES or b.op in words.LEAVES or a.roles != b.roles:
@@ -145,13 +160,21 @@ class Explanation:
             return [_Use(a.args[0], b.args[0], use.role, use.users if use.role else ops)]
         return self._operands(a, b, ops)
 
-    def _skip_extra(self, use: _Use, ops: tuple[Op, Op]) -> _Use | None:
-        """Steps over an op that only one side applies, such as a conversion."""
+    def _is_rewired(self, use: _Use) -> bool:
+        """Whether both kernels compute both values, and only choose differently between them."""
+        a, b = (self._unordered[term.id] for term in (use.a, use.b))
+        named = any(term.op in (*words.LEAVES, "splat") or not term.type for term in (use.a, use.b))
+        return a != b and not named and a in self._computed[1] and b in self._computed[0]
+
+    def _skip_extra(self, use: _Use, exactly: bool) -> _Use | None:
+        """Steps over an op that only one side applies, such as a conversion.
+
+        With `exactly`, only if the terms are then equal; otherwise if they are more alike.
+        """
         a, b = use.a, use.b
         if not use.role or "static" in (a.op, b.op):
             return None
-        same = a.op == b.op
-        best, found = max(self._likeness(a, b), 4 * _LIKENESS_DEPTH - 1 if same else 0), None
+        best, found = max(self._likeness(a, b), _SAME - 1 if exactly else 0), None
         for side, outer in enumerate((a, b)):
             for _, inner in outer.operands:
                 pair = (inner, b) if side == 0 else (a, inner)
@@ -161,7 +184,7 @@ class Explanation:
         if found is None:
             return None
         side, outer, pair = found
-        self._only(side, outer, ops[1 - side])
+        self._only(side, outer, use.users[1 - side])
         return _Use(*pair, use.role, use.users)
 
     def _mismatch(self, use: _Use, ops: tuple[Op, Op]) -> None:
@@ -170,6 +193,8 @@ class Explanation:
         where = f"{use.role} of '{use.users[0].name}'" if use.role else "the op"
         if use.role in ("condition", "loop") and use.users[0].name != "select":
             where = f"the {use.role} around '{use.users[0].name}'"
+        if use.role.startswith("val_if") and use.users[0].name != "select":
+            where = f"a value passed on in '{use.users[0].name}'"
         if (a.op == "static") != (b.op == "static"):
             ours, theirs = (
                 f"static ({text})" if term.op == "static" else f"dynamic ({text})"
@@ -182,7 +207,9 @@ class Explanation:
             self._types(a, b, ops)
             return
         if ours == theirs:
-            ours, theirs = _spell_out(a, ours, "A"), _spell_out(b, theirs, "B")
+            ours, theirs = (
+                words.in_full(x, flow.side) for x, flow in zip((a, b), self._flows, strict=True)
+            )
         self._report(SEMANTICS, f"{where} is {ours} in A, {theirs} in B", *ops)
 
     def _attributes(self, a: Term, b: Term, ops: tuple[Op, Op]) -> None:
@@ -200,8 +227,12 @@ class Explanation:
                 text = "takes another global" if name == "slot" else "has another result used"
                 self._report(kind, f"'{ops[0].name}' {text} in B", *ops)
                 continue
-            if ops[0].attrs.get(name) != ops[1].attrs.get(name):  # as written, not as rewritten
-                ours, theirs = (op.attrs.get(name, ours) for op in ops)
+            if all(name in op.attrs for op in ops):  # as written, not as rewritten
+                if ops[0].attrs[name] != ops[1].attrs[name]:
+                    ours, theirs = (op.attrs[name] for op in ops)
+                elif name == "comparison_predicate":
+                    self._report(SEMANTICS, "this condition is inverted in B", *ops)
+                    continue
             subject = "the tile shape" if name == "tile" else f"{name} of '{ops[0].name}'"
             ours, theirs = words.attribute(name, ours), words.attribute(name, theirs)
             notes = [_NOTES[name]] if name in _NOTES else []
@@ -227,15 +258,17 @@ class Explanation:
         ours, theirs = (
             {role: arg for role, arg in term.operands if role not in _ORDER} for term in (a, b)
         )
-        if len(a.args) >= 2 and a.roles == b.roles and not set(a.roles[:2]) & set(_ORDER):
-            (x0, x1), (y0, y1) = a.args[:2], b.args[:2]
+        roles = list(ours)[a.op == "select" :][:2]
+        if len(roles) == 2 and a.roles == b.roles:
+            (x0, x1), (y0, y1) = ([side[role] for role in roles] for side in (ours, theirs))
             straight = self._likeness(x0, y0) + self._likeness(x1, y1)
             crossed = self._likeness(x0, y1) + self._likeness(x1, y0)
             free = a.commuting or b.commuting
-            if crossed > straight and (free or crossed == 8 * _LIKENESS_DEPTH):
-                theirs |= {a.roles[0]: y1, a.roles[1]: y0}
+            if crossed > straight and (free or crossed == 2 * _SAME):
+                theirs |= {roles[0]: y1, roles[1]: y0}
                 if not free and a.attrs == b.attrs:
-                    message = f"'{ops[0].name}' has its {a.roles[0]} and {a.roles[1]} swapped in B"
+                    what = "choices" if a.op == "select" else " and ".join(roles)
+                    message = f"'{ops[0].name}' has its {what} swapped in B"
                     self._report(SEMANTICS, message, *ops)
         for role in {**ours, **theirs}:
             if (role in ours) != (role in theirs):
@@ -260,19 +293,12 @@ class Explanation:
             ]
             if not steps:
                 what = "memory order or control flow" if a.type in (None, t.TOKEN) else "value"
-                return Finding(SEMANTICS, f"the {what} differs here", *places[:2])
+                return Finding(SEMANTICS, f"the {what} differs here", places[0], places[1])
             a, b = steps[0]
 
 
 def _family(effect: Term) -> str:
     return effect.op.split("_")[0]
-
-
-def _spell_out(term: Term, text: str, label: str) -> str:
-    """Tells apart two things that have one name."""
-    if term.op == "parameter":
-        return f"{text} (paired with position {term.attrs['slot']} of A)" if label == "B" else text
-    return f"{text} ({term.attrs['bits']:#x})" if term.op == "constant" else f"{text} ({term.op})"
 
 
 def _outlines(graph: Graph) -> list[list[int]]:

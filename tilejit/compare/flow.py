@@ -35,7 +35,9 @@ def flat_hints(hints: Mapping[str, Mapping[str, Any]] | None) -> dict[str, Any]:
 
 
 def _attrs(op: Op) -> dict[str, Any]:
-    attrs = {name: tuple(v) if isinstance(v, list) else v for name, v in op.attrs.items()}
+    attrs: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in op.attrs.items()
+    }
     if "inbounds" in attrs:
         attrs["inbounds"] = tuple(map(bool, attrs["inbounds"])) if any(attrs["inbounds"]) else ()
     return flat_hints(attrs.pop("optimization_hints", None)) | attrs
@@ -199,7 +201,8 @@ class Flow:
         counter = self.terms.make("counter", step.type, operands, loop=depth, unsigned=unsigned)
         self.values[op.regions[0].args[0]] = counter
         if not step.range or step.range[0] <= 0:
-            self.may_hang.append(self.terms.make("for", None, [("step", step), ("guard", guard)]))
+            operands = [("step", step), ("guard", guard)]
+            self.may_hang.append(self.terms.make("for", None, operands, unsigned=unsigned))
         return counter
 
     def _at_exit(self, term: Term, end: Term) -> Term:

@@ -56,17 +56,17 @@ class Finding(NamedTuple):
 class Element(NamedTuple):
     """One element of an array, after each kernel."""
 
-    index: tuple[int, ...]
+    position: tuple[int, ...]
     a: float
     b: float
     error: float
 
     def __str__(self) -> str:
-        return f"at {list(self.index)}: {self.a!r} in A, {self.b!r} in B"
+        return f"at {list(self.position)}: {self.a!r} in A, {self.b!r} in B"
 
     def to_json(self) -> dict[str, Any]:
         numbers = {name: _number_json(getattr(self, name)) for name in ("a", "b", "error")}
-        return {"index": list(self.index), **numbers}
+        return {"index": list(self.position), **numbers}
 
 
 class ArrayResult(NamedTuple):

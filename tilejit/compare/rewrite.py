@@ -50,6 +50,12 @@ class Rewriter:
         self.origins.setdefault(term, self.op)
         return term
 
+    def standing_for(self, old: Term, new: Term) -> Term:
+        """`new`, which messages are to trace to the op of `old` rather than to the one at hand."""
+        if self.origins[new] is self.op:
+            self.origins[new] = self.origins[old]
+        return new
+
     def constant(self, bits: int, type: t.TileType) -> Term:
         scalar = t.TileType((), type.element)
         return self.splat(self.make("constant", scalar, bits=bits % (1 << type.element.bits)), type)
@@ -123,7 +129,9 @@ class Rewriter:
             if name == "xori" and known.value == -1:
                 if other.op == "cmpi":
                     opposite = {**other.attrs, _PREDICATE: _OPPOSITE[other.attrs[_PREDICATE]]}
-                    return self.apply("cmpi", type, *other.args, **opposite)
+                    return self.standing_for(
+                        other, self.apply("cmpi", type, *other.args, **opposite)
+                    )
                 if inverted := _inverted(other):
                     return inverted
         if name in ("mini", "maxi") and attrs["signedness"] == "signed" and a.range and b.range:

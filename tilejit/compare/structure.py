@@ -54,6 +54,7 @@ class _Attempt:
         self.pair = pair
         self._refused = refused
         self.assumed: dict[Any, Finding] = {}
+        self.wanted = False  # whether there was any to make
         self._graph = Graph()
         pointers = sorted({side.slots[value] for side in (pair.a, pair.b)
                            for value in side.parameters if is_pointer(value)})  # fmt: skip
@@ -69,6 +70,7 @@ class _Attempt:
         self.equal = self._classes[self.a.outcome.id] == self._classes[self.b.outcome.id]
 
     def _grant(self, key: Any, finding: Finding) -> bool:
+        self.wanted = True
         if self._refused is None or key in self._refused:
             return False
         self.assumed[key] = finding
@@ -124,11 +126,11 @@ class _Attempt:
 def _best_attempt(pair: Pair, overlap: bool) -> _Attempt:
     """The one with the fewest differences, and then with the fewest assumptions."""
     strict = _Attempt(pair, overlap, None)
-    if strict.equal:
+    if strict.equal or not strict.wanted:
         return strict
     refused: set[Any] = set()
     best = _Attempt(pair, overlap, refused)
-    if not best.assumed or len(best.differences) >= len(strict.differences):
+    if len(best.differences) >= len(strict.differences):
         return strict
     for key in list(best.assumed)[:_MOST_RETRIES]:
         trial = _Attempt(pair, overlap, refused | {key})
@@ -165,13 +167,17 @@ def _hint_differences(a: Function, b: Function) -> Iterator[Finding]:
             yield Finding(PERFORMANCE, f"{name} is {x} in A, {y} in B", a.location, b.location)
 
 
+def _is_about_order(differences: list[Finding]) -> bool:
+    return all("memory order" in finding.message for finding in differences)
+
+
 def compare_entries(pair: Pair, overlap: bool) -> Comparison:
     attempt = _best_attempt(pair, overlap)
     body = list(attempt.differences)
     assumptions = list(attempt.assumed.values())
     if attempt.equal:
         assumptions += attempt.unused_accesses()
-    elif overlap and _Attempt(pair, False, ()).equal:
+    elif overlap and _is_about_order(body) and _Attempt(pair, False, ()).equal:
         note = f"they are the same if {_NO_OVERLAP}; say so with --no-overlap, or overlap=False"
         body[-1] = body[-1]._replace(notes=(*body[-1].notes, note))
     signature = list(_signature_differences(pair))

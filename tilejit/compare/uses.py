@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import carried_arguments
@@ -25,13 +26,18 @@ class Uses:
         self._sources: dict[Value, list[Value]] = defaultdict(list)  # it is always one of these
         self._same: dict[Value, Value] = {}
         self._connect(function.body, None, None)
-        self._merge_copies()
         ops = list(function.body.walk())
+        constants: dict[Any, Value] = {}
+        for op in ops:
+            if op.name == "constant":
+                first = constants.setdefault((op.result.type, op.attrs["value"]), op.result)
+                self._flow([first], op.results)
+        self._merge_copies()
         self.used = {self.root(v) for op in ops if op.name != "assume" for v in op.inputs}
         self.after_writes = self._tokens_after_writes(function, ops)
 
     def root(self, value: Value) -> Value:
-        """The value that this one is a copy of, through any `assume`, `if` or loop."""
+        """The value that this one is a copy of, through any `assume`, `if` or loop, or a repeat."""
         passed = []
         while value in self._same:
             passed.append(value)

@@ -28,9 +28,7 @@ def tile_view(terms: Rewriter, type: t.TileView, tensor: Term) -> Term:
 def without_padding(terms: Rewriter, view: Term) -> Term:
     """Only loads pad."""
     plain = terms.make("view", None, view.operands, **{**view.attrs, "padding_value": None})
-    if plain is not view and terms.origins[plain] is terms.op:
-        terms.origins[plain] = terms.origins[view]
-    return plain
+    return terms.standing_for(view, plain)
 
 
 def extent(terms: Rewriter, tensor: Term, axis: int, type: t.TileType) -> Term:
