@@ -182,7 +182,7 @@ def test_nested_tuples_with_constant_items():
     x, out = np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
     ct.launch(None, (1,), kernel, ((x, (out,)), (4, (3, -2))))
     assert out.tolist() == [-2, 1, 4, 7, 0, 0, 0, 0]
-    with pytest.raises(TypeError, match="'numbers' has 1 items, but its annotation has 2"):
+    with pytest.raises(TypeError, match="'numbers' has 1 item, but its annotation has 2"):
         ct.launch(None, (1,), kernel, ((x, (out,)), (4,)))
 
 
@@ -254,7 +254,7 @@ REFUSED = [
     (copy, (1 << 24,), (X, X), ValueError, "past the limit"),
     (copy, (1, 1, 1, 1), (X, X), ValueError, "4 axes"),
     (copy, (1,), [X, X], TypeError, "must be a tuple"),
-    (copy, (1,), (X,), TypeError, "takes 2 arguments, but 1"),
+    (copy, (1,), (X,), TypeError, "takes 2 arguments, not 1"),
     (print, (1,), (), TypeError, "@ct.kernel"),
     (copy, (1,), (X, "text"), TypeError, "argument 'out' is str"),
     (copy, (1,), (X, Pair(1, 2)), TypeError, "plain tuple"),

@@ -16,7 +16,7 @@ from tilejit import limits
 from tilejit.cutile import signature as s
 from tilejit.cutile import versions
 from tilejit.cutile.versions import ArrayHint, Hint
-from tilejit.errors import LaunchError, launch_error
+from tilejit.errors import LaunchError, counted, launch_error
 from tilejit.launch import Buffer, Grid
 from tilejit.runtime.arguments import parse_grid, view_array
 from tilejit.runtime.dlpack import CUDA_DEVICES
@@ -66,7 +66,7 @@ class Binding:
 
     def __init__(self, hints: dict[str, Hint], args: Sequence[Any], unit_axes: bool) -> None:
         if len(args) != len(hints):
-            message = f"the kernel takes {len(hints)} arguments, but {len(args)} were given"
+            message = f"the kernel takes {counted(len(hints), 'argument')}, not {len(args)}"
             raise launch_error(TypeError, message, notes=[f"parameters: {', '.join(hints)}"])
         self.values: list[int] = []
         self.buffers: list[Buffer] = []
@@ -106,7 +106,9 @@ class Binding:
     def _add_tuple(self, items: tuple[Any, ...], hint: Hint, name: str, depth: int) -> s.Spec:
         hints = (hint.each or hint,) * len(items) if hint.items is None else hint.items
         if len(hints) != len(items):
-            message = f"{name} has {len(items)} items, but its annotation has {len(hints)}"
+            message = (
+                f"{name} has {counted(len(items), 'item')}, but its annotation has {len(hints)}"
+            )
             raise launch_error(TypeError, message)
         members = tuple(
             self._add(item, hints[n], f"{name}[{n}]", depth) for n, item in enumerate(items)

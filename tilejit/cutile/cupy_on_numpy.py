@@ -169,7 +169,7 @@ def _cuda() -> ModuleType:
         ),
     )
     stream = type("Stream", (gpu.Stream,), {"null": gpu.DEFAULT_STREAM, "ptds": gpu.DEFAULT_STREAM})
-    streams = {
+    streams: dict[str, Any] = {
         "Stream": stream,
         "ExternalStream": stream,
         "Event": gpu.Event,

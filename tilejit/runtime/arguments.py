@@ -111,7 +111,8 @@ def _checked(buffer: Buffer, dtype: str) -> tuple[Buffer, str]:
 def scalar_bits(value: Any, element: t.Scalar, name: str) -> int:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    if not isinstance(value, numbers.Real if element.is_float else numbers.Integral):
+    accepted: Any = numbers.Real if element.is_float else numbers.Integral
+    if not isinstance(value, accepted):
         wanted = "a number" if element.is_float else "a whole number"
         found = repr(value) if isinstance(value, float) else type(value).__name__
         raise launch_error(TypeError, f"{name} is {found}, expected {wanted} for {element}")
