@@ -121,4 +121,4 @@ def launch_error(
     notes: Iterable[str] = (),
 ) -> LaunchError:
     """A LaunchError that `except TypeError`, or whichever `builtin` is, also catches."""
-    return _launch_error_class(builtin)(message, location, notes)
+    return _launch_error_class(builtin)(message, location, notes)  # type: ignore[arg-type]

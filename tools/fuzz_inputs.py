@@ -38,6 +38,11 @@ def _kind(token: str) -> str:
     return "0" if token[0].isdigit() else "a" if token[0].isalpha() else token[0]
 
 
+def _pick(samples: list[Any], rng: random.Random) -> Any:
+    """Short samples more often: a mutation tries as much in them, at less cost."""
+    return min(rng.choices(samples, k=3), key=len)
+
+
 class Samples:
     def __init__(self) -> None:
         sys.path += [str(ROOT / "tests"), str(ROOT / "optests")]
@@ -61,11 +66,11 @@ class Samples:
         rng = random.Random(number)
         rounds = range(rng.choice([1, 1, 1, 2, 4]))
         if number % 2:
-            data = rng.choice(self.bytecode)
+            data = _pick(self.bytecode, rng)
             for _ in rounds:
                 data = self._mutate_bytes(data, rng)
             return data
-        text = rng.choice(self.others if self.others and rng.random() < 0.3 else self.texts)
+        text = _pick(self.others if self.others and rng.random() < 0.3 else self.texts, rng)
         for _ in rounds:
             text = self._mutate_text(text, rng) or " "
         return self._mutate_bytes(text.encode(), rng) if rng.random() < 0.05 else text.encode()
@@ -104,14 +109,22 @@ class Samples:
         return "".join(tokens)
 
 
-def try_input(data: bytes, stage: str) -> str:
+def try_input(data: bytes, stage: str, known: dict[int, str]) -> str:
     """What became of it. Raises whatever is not one of our own errors."""
     try:
         module = tilejit.parse(data, "fuzz")
     except tilejit.TileJitError as error:
         assert str(error).startswith(str(error.location))
         return "refused"
-    assert str(tilejit.parse(str(module))) == str(module), "it does not read back the same"
+    key = hash(str(module))  # many mutations change only what the module does not keep
+    if key not in known:
+        known[key] = _try_module(module, stage)
+    return known[key]
+
+
+def _try_module(module: Any, stage: str) -> str:
+    text = str(module)
+    assert str(tilejit.parse(text)) == text, "it does not read back the same"
     if stage == "read" or not module.entries:
         return "read"
     try:
@@ -141,13 +154,14 @@ def main(count: int, start: int, stage: str, failures: Path) -> None:
     signal.signal(signal.SIGPROF, _out_of_time)
     faulthandler.enable()
     outcomes: collections.Counter[str] = collections.Counter()
+    known: dict[int, str] = {}
     seen = set()
     for number in range(start, start + count):
         current.write_bytes(data := samples.mutated(number))
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         faulthandler.dump_traceback_later(20 * CPU_SECONDS, exit=True)
         try:
-            outcomes[try_input(data, stage)] += 1
+            outcomes[try_input(data, stage, known)] += 1
         except Exception as error:
             outcomes["failed"] += 1
             if (place := traceback.extract_tb(error.__traceback__)[-1][:2]) not in seen:

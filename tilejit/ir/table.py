@@ -41,7 +41,7 @@ class Attr(NamedTuple):
 
 class Field(NamedTuple):
     constraint: Constraint
-    count: str = "one"  # or "optional", "many"
+    count: str = "one"  # type: ignore[assignment]  # or "optional", "many"
     since: int = 1
 
 
