@@ -33,7 +33,7 @@ def basic(name: str, operands: list[V], element: t.Element, mode: str) -> V:
     if mode in ("zero", "positive_inf", "negative_inf"):
         return out_of_line(f"{name}.{mode}", lambda *xs: _directed(name, xs, mode), *operands)
     if name == "divf":
-        return _divide(*operands, approximate=mode == "approx")
+        return _divide(operands[0], operands[1], approximate=mode == "approx")
     if name == "fma" and element.bits == 16:
         return _fma_to_odd(operands, element)
     return BASIC[name](*operands)

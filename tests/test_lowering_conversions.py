@@ -8,6 +8,7 @@ import pytest
 from vector_loop import TARGETS, run
 
 from tilejit.ir import types as t
+from tilejit.ir.checks import ftof_roundings
 
 SMALL = (t.F16, t.BF16, t.E4M3, t.E5M2, t.E2M1, t.E8M0, t.E5M3)
 FLOATS = (*SMALL, t.TF32, t.F32, t.F64)
@@ -92,16 +93,6 @@ def hard_codes(source, result):
     return np.concatenate([codes - 1, codes, codes + 1, noise])
 
 
-def modes(source, result):
-    if result is t.E8M0:
-        return ["zero", "positive_inf"]
-    if result in (t.E4M3, t.E5M2, t.E2M1, t.E5M3):
-        return ["nearest_even"]
-    widens = result.bits > source.bits
-    directed = ["negative_inf", "positive_inf"] * (widens or result is t.F32)
-    return ["nearest_even", "zero", *directed] + ["nearest_away"] * (widens or result is t.TF32)
-
-
 def assert_same(codes, element, expected, context):
     actual = values_of(codes, element)
     same = (actual == expected) & (np.signbit(actual) == np.signbit(expected))
@@ -116,7 +107,7 @@ def assert_same(codes, element, expected, context):
 )
 def test_float_to_float(source, result):
     codes = hard_codes(source, result)
-    for mode in modes(source, result):
+    for mode in ftof_roundings(source, result):
         expected = rounded(values_of(codes, source), result, mode)
         for cpu, target in TARGETS.items():
             actual = run("ftof", [source], result, [codes], target, rounding_mode=mode)

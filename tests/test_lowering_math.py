@@ -42,6 +42,16 @@ def test_error_is_at_most_two_ulp(name, dtype):
     assert_within(1 if (name, dtype) == ("tanh", np.float64) else 2, name, arrays, results)
 
 
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
+def test_results_near_one_are_accurate_and_never_past_it(name, target):
+    offsets = np.linspace(-0.002, 0.002, 20_001)
+    x = np.float32(np.add.outer(np.arange(8) * np.pi / 2, offsets).ravel())
+    result = compile_function(name, np.float32, target)(x)
+    assert abs(result).max() <= 1
+    assert_within(2, name, [x], [result])
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_doubles_agree_with_mpmath(name):
     """The test above trusts the C library's long double functions."""

@@ -127,7 +127,7 @@ def entries() -> Iterator[tuple[str, str, Any]]:
     yield "LN2", "In parts. An exponent times the first is exact.", {
         32: split(mp.ln2, 15, 24), 64: split(mp.ln2, 41, 53)}  # fmt: skip
     yield "LOG2_E", "In parts.", {bits: split(1 / mp.ln2, p, p) for bits, p in PRECISION.items()}
-    yield "PI_F32", "In parts.", split(mp.pi, 24, 24, 24)
+    yield "HALF_PI_F32", "In parts.", split(mp.pi / 2, 24, 24, 24)
     yield "HALF_PI_F64", "In parts. 24 bits times any but the last is exact.", split(
         mp.pi / 2, 29, 29, 29, 53)  # fmt: skip
     yield "QUARTER_PI", "In parts. 3 times the first is exact.", {
@@ -146,8 +146,10 @@ def entries() -> Iterator[tuple[str, str, Any]]:
         fit_odd, mp.atanh, silver, degrees=(3, 7))  # fmt: skip
     yield "ATANH_LONG", "atanh(s) = s + s**3/3 + s**5 P(s**2), beyond a double's precision.", (
         fit_odd(mp.atanh, silver, 9, 64, fixed=(1, mp.mpf(1) / 3)))  # fmt: skip
-    yield "SIN_F32", "sin(r) = r + r**3 P(r**2), for |r| up to just past pi/2.", fit_odd(
-        mp.sin, mp.pi / 2 + 0.015, 4, 32)  # fmt: skip
+    yield "SIN_F32", "sin(r) = r + r**3 P(r**2), for |r| up to just past pi/4.", fit_odd(
+        mp.sin, eighth_turn + 0.01, 3, 32)  # fmt: skip
+    yield "COS_F32", "cos(r) = 1 + r**2 P(r**2), for |r| up to just past pi/4.", fit_even(
+        mp.cos, eighth_turn + 0.01, 4, 32)  # fmt: skip
     yield "SIN_F64", "sin(r) = r + r**3 P(r**2), for |r| <= pi/4.", fit_odd(
         mp.sin, eighth_turn, 6, 64)  # fmt: skip
     yield "COS_F64", "cos(r) = 1 - r**2/2 + r**4 P(r**2), for |r| <= pi/4.", fit_even(

@@ -41,17 +41,16 @@ def circular(name: str, x: V) -> V:
 
 
 def _of_float(name: str, x: V) -> V:
-    """Either function is a sine around its nearest zero."""
+    """The sine and the cosine of one value share all but the last few instructions."""
     rest = magnitude(x)
-    if name == "sin":
-        half_turns, count = nearest_integer(rest, 1 / math.pi)
-        sign = count << 31 ^ sign_bit(x)
-    else:
-        half_turns, count = nearest_integer(mul_add(rest, 1 / math.pi, 0.5))
-        half_turns, sign = half_turns - 0.5, count << 31
-    for part in c.PI_F32:
-        rest = mul_add(half_turns, -part, rest)
-    return flip_sign(odd_polynomial(rest, c.SIN_F32), sign)
+    quarter_turns, count = nearest_integer(rest, 2 / math.pi)
+    for part in c.HALF_PI_F32:
+        rest = mul_add(quarter_turns, -part, rest)
+    sine, cosine = odd_polynomial(rest, c.SIN_F32), polynomial(rest * rest, [1, *c.COS_F32])
+    is_even = (count & 1).eq(0)
+    if name == "cos":
+        return flip_sign(is_even.select(cosine, sine), count + 1 >> 1 << 31)
+    return flip_sign(is_even.select(sine, cosine), (count << 30 ^ x.as_int()) & 1 << 31)
 
 
 def _of_double(name: str, x: V) -> V:
