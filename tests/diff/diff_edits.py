@@ -284,6 +284,7 @@ def mutated(module, random):
     mutation(edited, *random.choice(places), random)
     try:
         text = str(edited)
-        return None if text == str(module) else tilejit.parse(text, "mutant.mlir")
+        mutant = tilejit.compile(tilejit.parse(text, "mutant.mlir")).module
+        return None if text == str(module) else mutant
     except (KeyError, tilejit.TileJitError):  # the printer met a value that is not defined yet
         return None

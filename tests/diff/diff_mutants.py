@@ -4,6 +4,7 @@ python tests/diff/diff_mutants.py FIRST_SEED END_SEED
 """
 
 import contextlib
+import functools
 import io
 import sys
 from collections import Counter
@@ -28,13 +29,17 @@ MUTANTS_OF_EACH = 10
 MOST_LINES = 70
 
 
-def _short(random):
+def may_overlap(seed):
+    return seed % 8 != 2
+
+
+def _short(random, overlap):
     def outcome(module):
         kernel, rng, arrays = tilejit.compile(module, engine="interp"), np.random.default_rng(0), []
         for start, n in [(4, -1), (4, 2), (0, 0), (0, 3), (1, 1), (4, -(2**31))]:
             arrays.append(rng.integers(-2, 5, 8, np.int32))
             try:
-                kernel.launch(3, arrays[-1][:4], arrays[-1][start:][:4], n)
+                kernel.launch(3, arrays[-1][:4], arrays[-1][start if overlap else 4 :][:4], n)
             except tilejit.KernelError:
                 return True, "", []
         return False, "", arrays
@@ -74,12 +79,13 @@ def _op_case(random):
 
 def program(seed):
     """A module, and a function from it or a mutant to its failure, text and arrays."""
-    text, outcome = (_short, _generated, _short, _op_case)[seed % 4](Random(seed))
+    short = functools.partial(_short, overlap=may_overlap(seed))
+    text, outcome = (short, _generated, short, _op_case)[seed % 4](Random(seed))
     return tilejit.parse(text, "original.mlir"), outcome
 
 
-def judge(module, mutant, expected, outcome):
-    report = tilejit.diff(module, mutant)
+def judge(module, mutant, expected, outcome, overlap):
+    report = tilejit.diff(module, mutant, overlap=overlap)
     if report.verdict == "different":
         assert report.differences
         return "different"
@@ -102,7 +108,7 @@ def survey(seeds):
         expected = outcome(module)
         tries = (mutated(module, random) for _ in range(2 * MUTANTS_OF_EACH))
         for _, mutant in zip(range(MUTANTS_OF_EACH), filter(None, tries), strict=False):
-            fate = judge(module, mutant, expected, outcome)
+            fate = judge(module, mutant, expected, outcome, may_overlap(seed))
             fates[fate] += 1
             wrong += [f"// seed {seed}\n{module}\n{mutant}"] * (fate == "WRONG")
     return fates, wrong

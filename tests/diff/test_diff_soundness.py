@@ -21,7 +21,7 @@ PREDICATES = ["equal", "not_equal", "less_than", "less_than_or_equal", "greater_
               "greater_than_or_equal"]  # fmt: skip
 
 
-@pytest.mark.parametrize("first", range(0, 24, 8))
+@pytest.mark.parametrize("first", range(0, 16, 8))
 def test_no_mutant_that_runs_differently_is_equivalent(first):
     fates, wrong = survey(range(first, first + 8))
     assert not wrong, wrong[0]

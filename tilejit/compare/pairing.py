@@ -10,9 +10,10 @@ from typing import Any
 from tilejit.compare.uses import Uses
 from tilejit.errors import launch_error
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects, is_pointer
+from tilejit.ir.effects import is_pointer
 from tilejit.ir.nodes import Function, Global, Module, Value
 from tilejit.runtime.arguments import describe_parameters, scalar_bits
+from tilejit.runtime.kernel import Kernel
 
 # For a parameter of B: the name of A's, or a number.
 ParameterMap = Mapping[str, str | int | float]
@@ -26,8 +27,8 @@ class Side:
         self.module = module
         self.function = function
         self.parameters = function.body.args
+        self.effects = Kernel(module, function.name, None).effects  # refuses what cannot launch
         self.uses = Uses(function)
-        self.effects = Effects(function)
         self.slots: dict[Value, int] = {}
         self.fixed: dict[Value, int] = {}  # the bits of the parameters that are mapped to numbers
         self.globals: dict[str, tuple[int, Global]] = {}

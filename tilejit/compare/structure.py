@@ -132,10 +132,17 @@ def _best_attempt(pair: Pair, overlap: bool) -> _Attempt:
     best = _Attempt(pair, overlap, refused)
     if len(best.differences) >= len(strict.differences):
         return strict
-    for key in list(best.assumed)[:_MOST_RETRIES]:
-        trial = _Attempt(pair, overlap, refused | {key})
+    # Most are needless, so try to do without whole groups, and halve a group that is needed.
+    groups = [list(best.assumed)]
+    for _ in range(_MOST_RETRIES):
+        if not groups:
+            break
+        group = groups.pop()
+        trial = _Attempt(pair, overlap, refused | set(group))
         if trial.equal or (not best.equal and len(trial.differences) <= len(best.differences)):
-            best, refused = trial, refused | {key}
+            best, refused = trial, refused | set(group)
+        elif len(group) > 1:
+            groups += group[len(group) // 2 :], group[: len(group) // 2]
     return best
 
 
