@@ -19,7 +19,10 @@ from tilejit.lowering.bounds import hull
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.elements import to_stored
 from tilejit.lowering.index import NOTHING, Linear, doubling
-from tilejit.lowering.stored import Stored
+from tilejit.lowering.stored import Spliced, Stored, Tail
+
+_LONG_ROW_BITS = 8
+_WIDEST_VECTOR = 64  # elements; no vector straddles the cut of a spliced row
 
 
 class Axis(NamedTuple):
@@ -87,8 +90,31 @@ class Box:
         pointer = in_place.select(self.origin.cast("inttoptr", "ptr"), buffer.touch())
         return Stored(pointer, self.element, self.strides(in_place), [buffer])
 
-    def copy(self, buffer: V, padding: V | None) -> None:
-        """Into the buffer, with `padding` outside the tensor; or, with none, out of it."""
+    @property
+    def has_long_rows(self) -> bool:
+        bits = list(self.axes[0].bits)
+        return len(bits) >= _LONG_ROW_BITS and bits == list(range(len(bits)))
+
+    def tail(self, usable: V) -> Tail | None:
+        inner = self.axes[0]
+        length = usable.select(inner.high, inner.size)
+        return Tail(len(inner.bits), length) if self.has_long_rows else None
+
+    def splice(self, direct: V, buffer: Buffer) -> tuple[Spliced, V]:
+        """A single row, used in place up to its last whole vector; and how many elements that is."""
+        (axis,), size = self.axes, self.element.bytes
+        direct &= self.present & axis.stride.value(self.b).eq(size) & axis.low.eq(0)
+        count, front = (
+            direct.select(axis.high & -_WIDEST_VECTOR, 0),
+            self.origin.cast("inttoptr", "ptr"),
+        )
+        return Spliced(front, count * size, buffer, self.element, len(axis.bits)), count
+
+    def copy(self, buffer: V, padding: V | None, skip: V | int = 0) -> None:
+        """Into the buffer, with `padding` outside the tensor; or, with none, out of it.
+
+        A single row may leave out its first `skip` elements.
+        """
         b, kind = self.b, f"i{8 * self.element.bytes}"
         loading = padding is not None
         define = functools.partial(_define_copy, b, kind, loading)
@@ -104,9 +130,10 @@ class Box:
                 address += position * axis.stride.value(b)
                 buffer = buffer.offset(position * size, kind)
                 present &= (position >= axis.low) & (position < axis.high)
-            args = [buffer, address.cast("inttoptr", "ptr")]
-            for axis in (rows._replace(high=present.select(rows.high, 0)), inner):
-                args += [b.i64(axis.size), axis.low, axis.high, axis.stride.value(b)]
+            address += inner.stride.value(b) * skip
+            args = [buffer.offset(skip, kind), address.cast("inttoptr", "ptr"), b.i64(rows.size)]
+            args += [rows.low, present.select(rows.high, 0), rows.stride.value(b)]
+            args += [inner.size - b.i64(skip), inner.low, inner.high - skip, inner.stride.value(b)]
             fill = b.const(kind, 0) if padding is None else to_stored(padding)
             b.call(helper, "void", [*args, fill.bitcast(kind)])
 
@@ -114,12 +141,14 @@ class Box:
 class Loaded(Stored):
     """A box that was loaded. If only a product reads it, the copy of an edge waits until then."""
 
-    def __init__(self, box: Box, in_place: V, copied: V, buffer: Buffer, padding: V) -> None:
+    def __init__(
+        self, box: Box, in_place: V, copied: V, buffer: Buffer, padding: V, is_staged: bool
+    ) -> None:
         tile = box.tile(in_place, buffer)
         super().__init__(tile.pointer, box.element, tile.strides, [buffer])
         self.box, self.in_place, self.padding = box, in_place, padding
         self.copied = copied  # true if the box itself does not describe the tile's values for good
-        self.is_staged = False
+        self.is_staged = is_staged
 
     def stage(self) -> None:
         """Make the copy that an edge needs, unless that has been done."""

@@ -309,14 +309,14 @@ class Variable:
 
     def __init__(self, b: Builder, kind: str, lanes: int = 1, name: str = "var") -> None:
         self.kind, self.lanes = kind, lanes
-        self._slot = b.stack(type_of(kind, lanes), name)
+        self.slot = b.stack(type_of(kind, lanes), name)
 
     def get(self) -> V:
-        return self._slot.load(self.kind, self.lanes)
+        return self.slot.load(self.kind, self.lanes)
 
     def set(self, value: Operand) -> None:
-        b = self._slot.b
-        self._slot.store(
+        b = self.slot.b
+        self.slot.store(
             (value if isinstance(value, V) else b.const(self.kind, value)).splat(self.lanes)
         )
 
@@ -392,7 +392,14 @@ class Builder:
     def __str__(self) -> str:
         last = [] if self.terminated else ["  unreachable"]
         return "\n".join(
-            [f"\n{self._header} #0 {{", "entry:", *self.prologue, *self.lines, *last, "}"]
+            [
+                f"\n{self._header} #0 {{",
+                "entry:",
+                *self.prologue,
+                *filter(str.strip, self.lines),
+                *last,
+                "}",
+            ]
         )
 
     def fresh(self, name: str | None = None) -> str:
@@ -552,6 +559,15 @@ class Builder:
         yield
         while len(self._memo) > size:
             self._memo.popitem()
+
+    @contextlib.contextmanager
+    def inserting(self, line: int) -> Iterator[None]:
+        """Add straight-line code after an earlier line, without renumbering any."""
+        saved = self.lines, self.terminated, self._memo
+        self.lines, self.terminated, self._memo = [], False, {}
+        yield
+        saved[0][line] = "\n".join(filter(str.strip, [saved[0][line], *self.lines]))
+        self.lines, self.terminated, self._memo = saved
 
     @contextlib.contextmanager
     def repeated(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from tilejit.lowering.builder import Builder, V, safe_name
 from tilejit.lowering.index import log2
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.stored import Stored, in_buffer
+from tilejit.lowering.streams import Streams
 from tilejit.lowering.tiles import Tile, Uniform
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Context:
         self.thread = abi.THREAD.at(b.args[0])
         self.job = abi.JOB.at(self.thread["job"])
         self.arena = Arena(b)
+        self.streams = Streams(b)
         self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
         self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
         self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
@@ -86,9 +88,10 @@ class Context:
         return self.destinations.get(value) or self.new_tile(value.element, log2(value.tile.size))
 
     def lower(self, block: Block) -> None:
-        for op in block.ops:
-            if op not in self.plan.hoisted:
-                self.lower_op(op)
+        with self.streams.within(block):
+            for op in block.ops:
+                if op not in self.plan.hoisted:
+                    self.lower_op(op)
 
     def lower_op(self, op: Op) -> None:
         if op in self.plan.dead:

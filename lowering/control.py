@@ -12,7 +12,7 @@ from tilejit.lowering.arena import Buffer
 from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.index import log2
+from tilejit.lowering.index import Index, lane_bits, log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.matmul import LongProduct
 from tilejit.lowering.stored import Stored, dense_strides
@@ -25,8 +25,8 @@ class Slot:
     def get(self) -> Tile | None:
         return None
 
-    def put(self, value: Value) -> None:
-        """Tiles that `get` gave earlier must keep their values."""
+    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
+        """The values that will be put `later`, in other slots, must stay as they are."""
 
     def finish(self) -> Tile | None:
         return self.get()
@@ -40,7 +40,7 @@ class ScalarSlot(Slot):
     def get(self) -> Tile:
         return Uniform(self.variable.get(), self.element)
 
-    def put(self, value: Value) -> None:
+    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
         self.variable.set(self.ctx.scalar(value))
 
 
@@ -72,7 +72,7 @@ class BufferSlot(Slot):
     def get(self) -> Tile:
         return self.at(self.pointer.get())
 
-    def put(self, value: Value) -> None:
+    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
         tile = self.ctx.tile(value)
         stored = (
             materialize(self.ctx, tile, self.own) if self.own else in_dense_buffer(self.ctx, tile)
@@ -82,7 +82,7 @@ class BufferSlot(Slot):
 
 
 class SwappingSlot(BufferSlot):
-    """A carried tile in two buffers. Each trip fills the spare one, so no order can go wrong."""
+    """A carried tile in two buffers. A trip that still needs the old one fills the spare."""
 
     def __init__(self, ctx: Context, like: Value) -> None:
         super().__init__(ctx, like)
@@ -96,13 +96,33 @@ class SwappingSlot(BufferSlot):
         self.current.touch()
         return self.current
 
-    def put(self, value: Value) -> None:
+    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
         tile = self.ctx.tile(value)
-        if tile is not self.current:
-            if tile is not self.spare:
-                write(self.ctx, tile, self.spare)
-            self.pointer.set(self.spare.touch())
-            self.spare_pointer.set(self.current.pointer)
+        if tile is self.current:
+            return
+        if tile is not self.spare and self._may_overwrite(tile, later):
+            write(self.ctx, tile, self.current)
+            return
+        if tile is not self.spare:
+            write(self.ctx, tile, self.spare)
+        self.pointer.set(self.spare.touch())
+        self.spare_pointer.set(self.current.pointer)
+
+    def _may_overwrite(self, tile: Tile, later: Sequence[Value]) -> bool:
+        """Whether each old element is read only to compute its own successor."""
+
+        def reads(reader: Tile) -> set[tuple[Tile, Index]]:
+            leaves = reader.leaves(lane_bits(reader.bits))
+            return {
+                (leaf, index)
+                for leaf, index in leaves
+                if self.buffers[0] in getattr(leaf, "buffers", ())
+            }
+
+        others = (self.ctx.values.get(value) for value in later)
+        return reads(tile) <= {(self.current, lane_bits(self.bits))} and not any(
+            reads(other) for other in others if other is not None
+        )
 
 
 class ProductSlot(Slot):
@@ -151,9 +171,9 @@ def _lower_body(ctx: Context, op: Op, slots: list[Slot], frame: Frame) -> None:
     for position, (arg, slot) in enumerate(zip(carried_arguments(op), slots, strict=True)):
         ctx.values[arg] = slot.get()
         passed = ctx.plan.passed_back(op, position)
-        if isinstance(slot, SwappingSlot) and len(passed) == 1 and passed[0].op:
-            if ctx.plan.block_of[passed[0]] is body:
-                ctx.destinations.setdefault(passed[0], slot.spare)
+        made_here = len(passed) == 1 and passed[0].op and ctx.plan.block_of[passed[0]] is body
+        if isinstance(slot, SwappingSlot) and made_here:
+            ctx.destinations.setdefault(passed[0], slot.spare)
     with b.scope():
         ctx.lower(body)
     b.start(latch)
@@ -215,8 +235,9 @@ def _leave(ctx: Context, op: Op) -> None:
     frame = ctx.frames.get(ctx.plan.owner[op])
     if frame:  # `reduce` and `scan` read their body's `yield` themselves
         slots, label = frame.exits[op.name]
-        for slot, value in zip(slots, op.inputs, strict=True):
-            slot.put(value)
+        values = op.inputs
+        for position, slot in enumerate(slots):
+            slot.put(values[position], values[position + 1 :])
         ctx.b.jump(label)
 
 

@@ -38,12 +38,11 @@ def lower_kernel(
         ctx.lower_op(op)
     ctx.spans.find_overlaps()
     _block_loop(ctx, function, grid)
+    ctx.streams.emit()
 
     arena = V(b, "ptr", 1, "%arena")
-    b.prologue.append(
-        f"  %arena.field = getelementptr i8, ptr %thread, i64 {abi.THREAD.fields['arena'][0]}"
-    )
-    b.prologue.append("  %arena = load ptr, ptr %arena.field")
+    field = f"getelementptr i8, ptr %thread, i64 {abi.THREAD.fields['arena'][0]}"
+    b.prologue += [f"  %arena.field = {field}", "  %arena = load ptr, ptr %arena.field"]
     size = ctx.arena.place(arena, ctx.spans.alloca_bytes)
     if size > limits.SCRATCH_BYTES:
         message = (

@@ -6,7 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from tilejit.ir.nodes import Value
+from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.context import Context
+from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import (
     LANE,
     NOTHING,
@@ -20,7 +22,8 @@ from tilejit.lowering.index import (
     log2,
     runs,
 )
-from tilejit.lowering.stored import Stored
+from tilejit.lowering.stored import Stored, Tail
+from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
 
 CHEAP = 6  # computing this much again costs no more than a store and a load
@@ -86,8 +89,11 @@ def is_crosswise(ctx: Context, tile: Tile) -> bool:
     return bool(crosswise_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.target.lanes)))))
 
 
-def write(ctx: Context, tile: Tile, destination: Stored) -> None:
-    """Evaluate `tile` into memory, with lanes along the destination's adjacent bits."""
+def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None) -> Tail | None:
+    """Evaluate `tile` into memory, with lanes along the destination's adjacent bits.
+
+    With `wanted`, the tail of each row may be left unwritten. Returns the tile's own tail, if known.
+    """
     adjacent = destination.contiguous_bits()
     order = adjacent + [
         n for n in range(tile.bits) if destination.depends >> n & 1 and n not in adjacent
@@ -100,11 +106,46 @@ def write(ctx: Context, tile: Tile, destination: Stored) -> None:
     if not unrolled or tile.cost > 3 * CHEAP:
         unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent))]
     rest = [position for position in order if position not in across and position not in unrolled]
-    with sweep(ctx, with_lanes(tile.bits, across), rest, [tile, destination]) as index:
+    start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
+    work = (tile.cost + 1) * lanes << len(unrolled)
+    if tail and not unrolled and order[: tail.bits] == list(range(tail.bits)):
+        b, row = ctx.b, order[len(across) : tail.bits]
+        count, last = (
+            vectors_before(tail, len(across), not wanted),
+            Variable(b, register_kind(tile.element), lanes),
+        )
+        with sweep(ctx, start, order[tail.bits :], [tile, destination]) as outer:
+            with partial_row(ctx, outer, row, tile.cost, count) as index:
+                ctx.streams.offer(index, rest, work)
+                last.set(tile.vector(index, lanes))
+                destination.put(index, tile.vector(index, lanes))
+            if not wanted:
+                with partial_row(ctx, outer, row, 0, 1 << len(row), count) as index:
+                    destination.put(index, last.get())
+        return tail
+    with sweep(ctx, start, rest, [tile, destination]) as index:
+        ctx.streams.offer(index, rest, work)
         for number in range(1 << len(unrolled)):
             here = placed(index, unrolled, bits_of_value(number, len(unrolled)))
-            destination.put(here, tile.vector(here, 1 << len(across)))
+            destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(unrolled) * 4
+    return None
+
+
+@contextlib.contextmanager
+def partial_row(
+    ctx: Context,
+    index: Index,
+    positions: Sequence[int],
+    cost: int,
+    stop: V | int,
+    start: V | int = 0,
+) -> Iterator[Index]:
+    """Loop over some of the values of the bits at `positions`."""
+    with ctx.b.loop(stop, start) as counter:
+        yield placed(index, positions, bits_of_value(counter, len(positions)))
+    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
+    ctx.work += vectors * cost << len(positions)
 
 
 def compact_buffer(ctx: Context, tile: Tile) -> Stored:
@@ -119,8 +160,11 @@ def compact_buffer(ctx: Context, tile: Tile) -> Stored:
 
 
 def materialize(ctx: Context, tile: Tile, destination: Stored | None = None) -> Stored:
-    destination = destination or compact_buffer(ctx, tile)
-    write(ctx, tile, destination)
+    if destination is None:  # only a new buffer is sure to keep what is written here
+        destination = compact_buffer(ctx, tile)
+        destination.tail = write(ctx, tile, destination)
+    else:
+        write(ctx, tile, destination)
     return destination
 
 

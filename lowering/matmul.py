@@ -6,14 +6,15 @@ import functools
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
+from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import bits_of_value, log2
 from tilejit.lowering.loops import define, materialize, write
-from tilejit.lowering.microkernel import PAIR, Shape, multiply, shape_for
-from tilejit.lowering.packing import Operand
+from tilejit.lowering.microkernel import PAIR, Shape, multiply, shape_for, spread
+from tilejit.lowering.packing import Operand, Place
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Tile, Uniform, remap
 
@@ -42,20 +43,23 @@ def _operands(ctx: Context, op: Op, lhs: Tile, rhs: Tile) -> tuple[Shape, Operan
         Operand(ctx, lhs, k, k, 2 * op.serial),
         Operand(ctx, rhs, n, shape.strip, 2 * op.serial + 1),
     )
-    already_packed = n == shape.strip and b.load is None
     ctx.work += m * n * k // (2 * shape.lanes)
-    return shape._replace(
-        a_in_place=a.row_stride is not None,
-        b_in_place=b.row_stride is not None and (m <= _FEW_ROWS or already_packed),
-    ), a, b  # fmt: skip
+    return shape._replace(a_in_place=a.row_stride is not None), a, b
+
+
+def _set(pair: abi.Record, side: str, place: Place) -> None:
+    pair[side], pair[f"{side}_stride"], pair[f"{side}_strip"] = place
 
 
 def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: V, fresh: bool) -> None:
     b, (shape, left, right) = ctx.b, _operands(ctx, op, lhs, rhs)
+    if shape.m <= _FEW_ROWS and right.row_stride is not None:
+        shape = shape.for_few_rows()
     buffers = [ctx.arena.allocate(operand.size) for operand in (left, right)]
-    pair, unused = PAIR.at(b.stack(f"[{PAIR.size} x i8]", "pair")), b.variable(b.const("i1", 0))
-    pair["a"], pair["a_stride"] = left.place(shape.a_in_place, False, buffers[0].touch(), unused)
-    pair["b"], pair["b_stride"] = right.place(shape.b_in_place, False, buffers[1].touch(), unused)
+    pair, unused = PAIR.new(b), b.variable(b.const("i1", 0))
+    _set(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch(), unused))
+    in_place = b.const("i1", shape.thin or right.is_packed_already)
+    _set(pair, "b", right.place(in_place, False, buffers[1].touch(), unused))
     multiply(
         b, shape, out, pair.pointer, b.i64(1), b.const("i1", fresh), b.i64(shape.m), b.i64(shape.n)
     )
@@ -159,72 +163,71 @@ class LongProduct:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
         (m, k), n = op["lhs"].shape, op["rhs"].shape[1]
-        self.shape = shape_for(b.target, register_kind(element), m, n, k)
+        depth = shape_for(b.target, register_kind(element), m, n, k).depth
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
         if not _is_zero(initial):
             write(ctx, initial, self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
         sizes = (m * k * element.bytes, k * n * element.bytes)
-        self.private = [ctx.arena.allocate(size * self.shape.depth, "packed") for size in sizes]
-        self.count, self.slots, self.rows, self.columns = (
-            b.variable(b.i64(0), name) for name in ("pairs", "slots", "rows", "columns")
-        )
+        self.private = [ctx.arena.allocate(size * depth, "packed") for size in sizes]
+        self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
+        self.thin = b.variable(b.const("i1", 0), "thin")
+        self.shapes: list[Shape] = []
+        # Rows of padding all give the same row of results, so only the first is computed until the
+        # end; columns likewise. These are the rows and columns that differ, and those computed.
+        self.differing = [b.variable(b.i64(0 if _is_zero(initial) else size)) for size in (m, n)]
+        self.computed = [b.variable(b.i64(size)) for size in (m, n)]
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b = self.ctx.b
-        self.shape, left, right = _operands(self.ctx, self.op, lhs, rhs)
-        shape, took_private = self.shape, b.variable(b.const("i1", 0))
-        pair = PAIR.at(self.pairs.touch(), self.count.get())
-        for name, operand, in_place, buffer in (
-            ("a", left, shape.a_in_place, self.private[0]),
-            ("b", right, shape.b_in_place, self.private[1]),
+        b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
+        rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
+        for variable, extent in zip(self.differing, (rows, columns), strict=True):
+            variable.set(variable.get().intrinsic("smax", extent))
+        thin = (rows <= _FEW_ROWS) & (right.row_stride is not None) | (shape.m <= _FEW_ROWS)
+        self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
+        if thin.known is None:  # one list has one layout
+            thin = self.count.get().eq(0).select(thin, self.thin.get())
+        self.thin.set(thin)
+        pair, took_private = (
+            PAIR.at(self.pairs.touch(), self.count.get()),
+            b.variable(b.const("i1", 0)),
+        )
+        for side, operand, in_place, buffer in (
+            ("a", left, b.const("i1", 1), self.private[0]),
+            ("b", right, thin, self.private[1]),
         ):
             private = buffer.touch().offset(self.slots.get() * operand.size)
-            pair[name], pair[f"{name}_stride"] = operand.place(
-                in_place, True, private, took_private
-            )
-        for variable, extent, size in (
-            (self.rows, left.extent(of_rows=True), shape.m),
-            (self.columns, right.extent(of_rows=False), shape.n),
-        ):
-            variable.set(variable.get().intrinsic("smax", size if extent is None else extent))
+            _set(pair, side, operand.place(in_place, True, private, took_private))
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + took_private.get().resize("i64"))
         with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(shape.depth)):
-            self._flush(b.i64(shape.m), b.i64(shape.n))
+            self._flush()
 
-    def _flush(self, rows: V, columns: V) -> None:
-        args = (
-            self.out.touch(),
-            self.pairs.touch(),
-            self.count.get(),
-            self.fresh.get(),
-            rows,
-            columns,
+    def _flush(self) -> None:
+        b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()
+        rows = (self.differing[0].get() + 1).intrinsic("smin", shape.m)
+        columns = ((self.differing[1].get() + shape.strip) & -shape.strip).intrinsic(
+            "smin", shape.n
         )
-        multiply(self.ctx.b, self.shape, *args)
+        before = [variable.get() for variable in self.computed]
+        with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
+            spread(b, shape, out, *before)
+        args = out, self.pairs.touch(), self.count.get(), fresh, rows, columns
+        b.either(
+            self.thin.get() & (len(self.shapes) > 1),
+            lambda: multiply(b, self.shapes[-1], *args),
+            lambda: multiply(b, shape, *args),
+        )
         for buffer in self.private:
             buffer.touch()
+        self.computed[0].set(rows)
+        self.computed[1].set(columns)
         for variable in (self.count, self.slots, self.fresh):
             variable.set(0)
 
     def finish(self) -> Tile:
-        """Rows of padding all give the same row of results, so compute one; columns likewise."""
-        b, shape, fresh = self.ctx.b, self.shape, self.fresh.get()
-        rows = fresh.select((self.rows.get() + 1).intrinsic("smin", shape.m), shape.m)
-        columns = fresh.select((self.columns.get() + 1).intrinsic("smin", shape.n), shape.n)
-        columns = (columns + (shape.strip - 1)) & -shape.strip
-        with b.when(fresh | self.count.get().ne(0)):
-            self._flush(rows, columns)
-        kind, out = shape.kind, self.out.touch()
-        with b.when((rows < shape.m) | (columns < shape.n), rarely=True), b.loop(shape.m) as row:
-            here = out.offset(row * shape.n, kind)
-            model = out.offset(row.intrinsic("smin", rows - 1) * shape.n, kind)
-            with b.loop((row >= rows).select(columns, 0), step=shape.lanes) as column:
-                here.offset(column, kind).store(model.offset(column, kind).load(kind, shape.lanes))
-            last = here.offset(columns - 1, kind).load(kind).splat(shape.lanes)
-            with b.loop(shape.n, columns, shape.lanes) as column:
-                here.offset(column, kind).store(last)
-        self.out.touch()
+        with self.ctx.b.when(self.fresh.get() | self.count.get().ne(0)):
+            self._flush()
+        spread(self.ctx.b, self.shapes[0], self.out.touch(), *(v.get() for v in self.computed))
         return self.out

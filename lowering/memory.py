@@ -52,20 +52,31 @@ def _view_box(ctx: Context, op: Op, data: Value) -> Box | None:
 
 def _load_box(
     ctx: Context, op: Op, box: Box, usable: V, padding: V, slowly: Callable[[Stored], None] | None
-) -> Loaded:
+) -> Stored:
     b, buffer = ctx.b, ctx.arena.allocate(op.result.tile.size * box.element.bytes)
     # A load is a snapshot, so memory that the kernel may write is copied now.
-    changes = ctx.spans.may_change(op)
-    in_place = usable & ~changes & box.is_whole()
-    tile = Loaded(box, in_place, changes | ~usable, buffer, padding)
-    tile.is_staged = not ctx.plan.only_feeds_a_product(op.result)
-
-    def copy() -> None:
-        box.copy(buffer.touch(), padding)
-
-    with b.when(~in_place if tile.is_staged else tile.copied, rarely=changes.known != 1):
-        b.either(usable, copy, lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)))
+    copied = ctx.spans.may_change(op) | ~usable
+    in_place, waits = ~copied & box.is_whole(), ctx.plan.only_feeds_a_product(op.result)
+    tile: Stored
+    if len(box.axes) == 1 and box.has_long_rows and not waits:
+        tile, skip = box.splice(~copied, buffer)
+    else:
+        tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
+    if not waits:
+        tile.tail = box.tail(usable)
+        _stream(ctx, op, box)
+    with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
+        b.either(
+            usable,
+            lambda: box.copy(buffer.touch(), padding, skip),
+            lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
+        )
     return tile
+
+
+def _stream(ctx: Context, op: Op, box: Box) -> None:
+    if not ctx.plan.same_in_all_blocks.issuperset(v for v in op.inputs if v.type is not t.TOKEN):
+        ctx.streams.visit(box)
 
 
 @lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
@@ -96,16 +107,20 @@ def _load(ctx: Context, op: Op) -> None:
 
 
 def _store_box(
-    ctx: Context, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
+    ctx: Context, op: Op, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
 ) -> None:
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
     in_place = usable & box.is_whole()
+    _stream(ctx, op, box)
     with b.when(box.present | ~usable):
-        write(ctx, tile, box.tile(in_place, buffer))
+        destination, skip = box.tile(in_place, buffer), b.i64(0)
+        if len(box.axes) == 1 and box.has_long_rows:
+            destination, skip = box.splice(usable, buffer)
+        write(ctx, tile, destination, box.tail(usable))
         with b.when(~in_place, rarely=True):
             b.either(
                 usable,
-                lambda: box.copy(buffer.touch(), None),
+                lambda: box.copy(buffer.touch(), None, skip),
                 lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
             )
 
@@ -115,11 +130,11 @@ def _store(ctx: Context, op: Op) -> None:
     value = op["tile" if "view" in op.operands else "value"]
     tile = ctx.tile(value)
     if box := _view_box(ctx, op, value):
-        _store_box(ctx, tile, box, ctx.b.const("i1", 1), None)
+        _store_box(ctx, op, tile, box, ctx.b.const("i1", 1), None)
     elif not (access := access_of(ctx, op, value)).bits:
         access.store_one((), tile)
     elif found := access.whole_box():
-        _store_box(ctx, tile, *found, lambda data: access.by_elements(data, None))
+        _store_box(ctx, op, tile, *found, lambda data: access.by_elements(data, None))
     else:
         access.by_rows(in_dense_buffer(ctx, tile), None)
     ctx.work += 20

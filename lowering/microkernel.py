@@ -13,7 +13,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, V, Variable, bits_of
 from tilejit.lowering.target import Target
 
-PAIR = abi.Layout("*a a_stride *b b_stride")  # the strides are between rows, in bytes
+PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip")  # each a packing.Place
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
 _UNROLL = 4
 _LINE = 64
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     vectors: int  # in each row of the register block
     rows: int
     a_in_place: bool = False  # if not, A is packed by rows
-    b_in_place: bool = False  # if not, B is packed in strips as wide as the register block
+    thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
 
     @property
     def size(self) -> int:
@@ -43,6 +43,9 @@ class Shape(NamedTuple):
         """How many pairs go through the registers at a time."""
         return max(1, _DEPTH_BYTES // self.size // self.k)
 
+    def for_few_rows(self) -> Shape:
+        return self._replace(thin=True, rows=min(self.m, 4))
+
 
 def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
     rows, widest = target.register_block
@@ -54,7 +57,7 @@ def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
 def multiply(
     b: Builder, shape: Shape, out: V, pairs: V, count: V, fresh: V, rows: V, columns: V
 ) -> None:
-    """Add the pairs' products to `out`, or to zero if `fresh`, in at least these rows and columns."""
+    """Add the pairs' products to `out`, or to zero if `fresh`, in these rows and columns."""
     helper = b.unit.helper("product", shape, functools.partial(_define, b, shape))
     b.call(helper, "void", [out, pairs, count, fresh, rows, columns])
 
@@ -72,8 +75,9 @@ def _define(caller: Builder, shape: Shape, name: str) -> None:
     b.hint = "mma"
     out, pairs, count, fresh, rows, columns = b.args
     whole = shape.m - shape.m % shape.rows
-    with b.loop(count.intrinsic("smax", 1), step=shape.depth) as first:
-        last = (first + shape.depth).intrinsic("smin", count)
+    depth = 1 if shape.thin else shape.depth
+    with b.loop(count.intrinsic("smax", 1), step=depth) as first:
+        last = (first + depth).intrinsic("smin", count)
         with b.loop(columns, step=shape.strip) as column:
             block = _Block(
                 b, shape, out, pairs, count, first, last, column, columns, fresh & first.eq(0)
@@ -100,7 +104,7 @@ class _Block(NamedTuple):
 
     def strip_of(self, pair: abi.Record, column: V) -> V:
         shape = self.shape
-        return pair["b"].offset(column * (1 if shape.b_in_place else shape.k), shape.kind)
+        return pair["b"].offset(column * (pair["b_strip"] if shape.thin else shape.k * shape.size))
 
     def emit(self, row: V, rows: int) -> None:
         b, shape = self.b, self.shape
@@ -124,7 +128,7 @@ class _Block(NamedTuple):
         b, shape, pair = self.b, self.shape, PAIR.at(self.pairs, number)
         kind, lanes, rows = shape.kind, shape.lanes, len(sums) // shape.vectors
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
-        b_stride = pair["b_stride"] if shape.b_in_place else b.i64(shape.strip * shape.size)
+        b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
         a, strip = pair["a"].offset(row * a_stride), self.strip_of(pair, self.column)
         unroll = min(_UNROLL, shape.k)
         ahead = self.prefetch_start(number, row, a, a_stride)
@@ -148,6 +152,12 @@ class _Block(NamedTuple):
     def prefetch_start(self, number: V, row: V, a: V, a_stride: V) -> V:
         """Where this block's share of the next strip of B begins."""
         shape, b = self.shape, self.b
+        if shape.thin:  # the same strip of the next pair, which most likely lies below this one
+            is_last = (number + 1).eq(self.total)
+            pair = PAIR.at(self.pairs, is_last.select(number, number + 1))
+            return self.strip_of(pair, self.column).offset(
+                is_last.select(pair["b_stride"] * shape.k, 0)
+            )
         wraps = self.column + shape.strip >= self.columns
         later = (number + shape.depth).intrinsic("smin", self.total - 1)
         following = PAIR.at(self.pairs, wraps.select(later, number))
@@ -155,8 +165,6 @@ class _Block(NamedTuple):
         for i in range(shape.rows if shape.m > shape.rows else 0):
             for offset in range(0, min(shape.k * shape.size, 4 * _LINE), _LINE):
                 b.prefetch(a.offset(a_stride * (shape.rows + i)).offset(offset), locality=2)
-        if shape.b_in_place:
-            return strip
         return strip.offset(row.op("udiv", shape.rows) * (self.share * shape.k))
 
     @property
@@ -167,10 +175,32 @@ class _Block(NamedTuple):
 
     def prefetch(self, ahead: V, start: V, unroll: int, b_stride: V) -> None:
         shape = self.shape
-        if shape.b_in_place:
+        if shape.thin:
             for k in range(unroll):
                 for offset in range(0, shape.strip * shape.size, _LINE):
                     self.b.prefetch(ahead.offset((start + k) * b_stride).offset(offset), locality=2)
         else:
             for offset in range(0, self.share * unroll, _LINE):
                 self.b.prefetch(ahead.offset(start * self.share).offset(offset), locality=2)
+
+
+def spread(b: Builder, shape: Shape, out: V, rows: V, columns: V) -> None:
+    """Fill the rest of `out` with copies of the last of these rows, and of these columns."""
+    key = shape.kind, shape.m, shape.n
+    helper = b.unit.helper("spread", key, functools.partial(_define_spread, b, shape))
+    with b.when((rows < shape.m) | (columns < shape.n), rarely=True):
+        b.call(helper, "void", [out, rows, columns])
+
+
+def _define_spread(caller: Builder, shape: Shape, name: str) -> None:
+    b = caller.unit.function(name, "void", {"out": "ptr", "rows": "i64", "columns": "i64"}, True)
+    (out, rows, columns), kind = b.args, shape.kind
+    with b.loop(shape.m) as row:
+        here = out.offset(row * shape.n, kind)
+        model = out.offset(row.intrinsic("smin", rows - 1) * shape.n, kind)
+        with b.loop((row >= rows).select(columns, 0), step=shape.lanes) as column:
+            here.offset(column, kind).store(model.offset(column, kind).load(kind, shape.lanes))
+        last = here.offset(columns - 1, kind).load(kind).splat(shape.lanes)
+        with b.loop(shape.n, columns, shape.lanes) as column:
+            here.offset(column, kind).store(last)
+    b.ret()

@@ -14,6 +14,8 @@ from tilejit.lowering.loops import write
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Remap, Tile
 
+Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next strip, for each column
+
 
 class Operand:
     """A matrix with `columns` columns. Packed, it is strips of `strip` columns, each by rows."""
@@ -30,7 +32,7 @@ class Operand:
 
     def _row_stride(self) -> Linear | None:
         """The stride between rows, if the tile lies in memory as a matrix with adjacent columns."""
-        if not isinstance(self.leaf, Stored):
+        if not isinstance(self.leaf, Stored) or not self.leaf.is_in_one_piece:
             return None
         strides = lane_strides(self.index, self.leaf.strides, self.tile.bits)
         size, rows = self.tile.element.bytes, range(self.column_bits, self.tile.bits)
@@ -44,33 +46,46 @@ class Operand:
             if isinstance(leaf, Loaded):
                 leaf.stage()
 
-    def where_it_lies(self) -> tuple[V, V]:
-        assert isinstance(self.leaf, Stored) and self.row_stride is not None
-        return self.leaf.address(self.index), self.row_stride.value(self.ctx.b)
+    @property
+    def is_packed_already(self) -> bool:
+        packed = Linear.of(self.tile.element.bytes << self.column_bits)
+        return self.column_bits == self.strip_bits and self.row_stride == packed
 
-    def pack(self, pointer: V, strip_bits: int) -> None:
-        tile, row_bits = self.tile, self.tile.bits - self.column_bits
+    def where_it_lies(self) -> Place:
+        assert isinstance(self.leaf, Stored) and self.row_stride is not None
+        b = self.ctx.b
+        return (
+            self.leaf.address(self.index),
+            self.row_stride.value(b),
+            b.i64(self.tile.element.bytes),
+        )
+
+    def pack(self, pointer: V) -> None:
+        tile, strip_bits, row_bits = self.tile, self.strip_bits, self.tile.bits - self.column_bits
         shifts = [*range(strip_bits), *range(strip_bits + row_bits, tile.bits)]
         shifts += range(strip_bits, strip_bits + row_bits)
-        self.stage()
         strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
-        write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
+        self.stage()
+        with self.ctx.streams.within(self):
+            if self.load:
+                self.ctx.streams.visit(self.load.box)
+            write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
 
-    def place(
-        self, in_place: bool, lasting: bool, private: V, took_private: Variable
-    ) -> tuple[V, V]:
-        """Its address and row stride. If `lasting`, they must outlive the arena's current tiles."""
-        b = self.ctx.b
-        if in_place and not lasting:
+    def place(self, in_place: V, lasting: bool, private: V, took_private: Variable) -> Place:
+        """Where it lies if that is possible and `in_place`; else in the cache, or at `private`.
+
+        If `lasting`, the place must outlive the arena's current tiles.
+        """
+        b, size = self.ctx.b, self.tile.element.bytes
+        if self.row_stride is not None and in_place.known and not lasting:
             self.stage()
             return self.where_it_lies()
-        strip_bits = self.column_bits if in_place else self.strip_bits
-        pointer = b.variable(private)
-        stride = b.variable(b.i64(self.tile.element.bytes << strip_bits))
+        packed = private, b.i64(size << self.strip_bits), b.i64(self.size >> self.column_bits)
+        place = pointer, _, _ = [b.variable(value) for value in packed]
         ready, key = b.variable(b.const("i1", 0)), self._key()
-        if in_place and self.load:
-            with b.when(self.load.in_place):
-                for variable, value in zip((pointer, stride), self.where_it_lies(), strict=True):
+        if self.row_stride is not None and self.load and in_place.known != 0:
+            with b.when(in_place & self.load.in_place):
+                for variable, value in zip(place, self.where_it_lies(), strict=True):
                     variable.set(value)
                 ready.set(1)
         shared = b.variable(b.const("i1", 0))
@@ -83,13 +98,13 @@ class Operand:
                 shared.set(found)
                 ready.set(filled)
         with b.when(~ready.get()):
-            self.pack(pointer.get(), strip_bits)
+            self.pack(pointer.get())
             b.either(
                 shared.get(),
                 lambda: panels.publish(self.ctx.job, pointer.get()),
                 lambda: took_private.set(1),
             )
-        return pointer.get(), stride.get()
+        return pointer.get(), place[1].get(), place[2].get()
 
     def _key(self) -> Sequence[V]:
         if not self.load:
@@ -101,13 +116,13 @@ class Operand:
         words = [box.origin, *(word for word in words if word.known is None)]
         return words if len(words) < panels.KEY_WORDS else ()
 
-    def extent(self, of_rows: bool) -> V | None:
+    def extent(self, of_rows: bool) -> V:
         """How many leading rows, or columns, may differ from the padding that fills the rest."""
         bits = range(self.column_bits, self.tile.bits) if of_rows else range(self.column_bits)
         for axis in self.load.box.axes if self.load else ():
             if self.load and [self.index[n].number for n in axis.bits] == list(bits):
                 return self.load.copied.select(axis.size, axis.high.intrinsic("smax", 0))
-        return None
+        return self.ctx.b.i64(1 << len(bits))
 
 
 def _source(tile: Tile) -> tuple[Tile, Index, bool]:

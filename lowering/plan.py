@@ -10,6 +10,11 @@ from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 
 _RESHAPING = ("reshape", "broadcast", "permute", "assume")
+_MOVABLE = {
+    *_RESHAPING,
+    *("constant", "iota", "get_num_tile_blocks", "get_global", "get_tensor_shape"),
+    *(name for name in OPS if name.startswith(("make_", "get_index"))),
+}
 _PRODUCTS = ("mmaf", "mmai")
 
 
@@ -100,16 +105,17 @@ class Plan:
     def _launch_invariant(self) -> dict[Op, None]:
         """The scalar and view ops that give the same in every block, in order."""
         known, hoisted = set(self.function.body.args), {}
+        self.same_in_all_blocks = set(known)  # tiles too, unlike `known`
         for op in self.function.body.walk():
-            movable = OPS[op.name].role == "elementwise" or op.name in (
-                *_RESHAPING, "constant", "get_num_tile_blocks", "get_global", "get_tensor_shape",
-                "get_index_space_shape",
-            ) or op.name.startswith("make_")  # fmt: skip
+            if OPS[op.name].role != "elementwise" and op.name not in _MOVABLE:
+                continue
+            if self.same_in_all_blocks.issuperset(op.inputs):
+                self.same_in_all_blocks.update(op.results)
             small = all(v in self.uniform or not isinstance(v.type, t.TileType) for v in op.results)
-            if movable and small and known.issuperset(op.inputs):
+            if small and known.issuperset(op.inputs):
                 known.update(op.results)
                 hoisted[op] = None
-        return dict.fromkeys(hoisted)
+        return hoisted
 
     def _in_open_loop(self, op: Op) -> bool:
         loop = self.loop_of[op]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tilejit.ir import types as t
@@ -52,7 +53,7 @@ class Access:
         cuts |= {group[0] for group in runs(range(free), address.strides)}
         cuts |= {n for limit in mask.limits for n in (limit.bits[0], limit.bits[-1] + 1)}
         edges = sorted({*cuts, free})
-        groups = [list(range(low, high)) for low, high in zip(edges, edges[1:], strict=False)]
+        groups = [list(range(low, high)) for low, high in itertools.pairwise(edges)]
         if any(limit.bits not in groups for limit in mask.limits):
             return None
         axes = []

@@ -17,6 +17,7 @@ from tilejit.lowering.index import ONE, ZERO, axis_bits, bits_of_value, lane_bit
 from tilejit.lowering.loops import (
     define,
     materialize,
+    partial_row,
     placed,
     row_major,
     sweep,
@@ -24,6 +25,7 @@ from tilejit.lowering.loops import (
     with_lanes,
 )
 from tilejit.lowering.stored import Stored
+from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Tile
 
 _UNCHANGING = ("assume", "reshape", "broadcast", "permute")
@@ -125,12 +127,24 @@ def _accumulate(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) 
     across = min(along.stop, vector_bits(ctx, tile, along.stop, widest=4))
     # With many rows, folding them together takes far fewer shuffles than one at a time.
     kept = min(across, max(along.start, register if len(rows) >= 3 else 0))
-    columns = range(across, along.start)
+    columns, tail = range(across, along.start), tail_of(tile)
     partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
     with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
         total = ctx.b.variable(neutral.splat(1 << across), "total")
-        with sweep(ctx, outer, range(max(across, along.start), along.stop), [tile]) as index:
-            total.set(body([total.get()], [tile.vector(index, 1 << across)])[0])
+        serial, lanes = range(max(across, along.start), along.stop), 1 << across
+        if tail and along == range(tail.bits):
+            count, last = vectors_before(tail, across, 1), Variable(ctx.b, neutral.kind, lanes)
+            steps = partial_row(ctx, outer, serial, tile.cost + 1, count)
+        else:
+            last, steps = None, sweep(ctx, outer, serial, [tile])
+        with steps as index:
+            ctx.streams.offer(index, [*serial, *columns, *rows], (tile.cost + 1) * lanes)
+            total.set(body([total.get()], [tile.vector(index, lanes)])[0])
+            if last:
+                last.set(tile.vector(index, lanes))
+        if last:
+            with ctx.b.loop(1 << len(serial), count):
+                total.set(body([total.get()], [last.get()])[0])
         value = total.get()
         while value.lanes > 1 << kept:
             # Whole registers first, which needs no shuffle; then neighbours, as a GPU does.
@@ -184,6 +198,7 @@ def _scan(ctx: Context, op: Op) -> None:
         with b.loop(1 << len(serial)) as step:
             position = (1 << len(serial)) - 1 - step if reverse else step
             index = placed(outer, serial, bits_of_value(position, len(serial)))
+            ctx.streams.offer(index, [*serial, *others], 4 * (1 + len(inside)) * lanes)
             values = [tile.vector(index, lanes) for tile in tiles]
             for number in inside:
                 values = _scan_step(body, values, number, axis_mask, reverse)

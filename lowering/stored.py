@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.lowering.arena import Buffer
@@ -23,10 +24,19 @@ from tilejit.lowering.index import (
 from tilejit.lowering.tiles import Strided
 
 
+class Tail(NamedTuple):
+    """In each row of the lowest `bits` bits, all elements from `length` on are the same."""
+
+    bits: int
+    length: V
+
+
 class Stored(Strided):
     """Strides are in bytes. `buffers` are those of the arena that `pointer` may point into."""
 
     cost = 1
+    is_in_one_piece = True
+    tail: Tail | None = None
 
     def __init__(
         self, pointer: V, element: t.Element, strides: Sequence[Linear], buffers: Sequence[Buffer]
@@ -36,7 +46,7 @@ class Stored(Strided):
 
     @property
     def is_dense(self) -> bool:
-        return self.strides == dense_strides(self.element, self.bits)
+        return self.is_in_one_piece and self.strides == dense_strides(self.element, self.bits)
 
     def touch(self) -> V:
         for buffer in self.buffers:
@@ -108,6 +118,21 @@ class Stored(Strided):
         for number, address in enumerate(addresses):
             picks = [lane_at[number * width + n] for n in range(width)]
             address.store(to_stored(value).shuffle(picks))
+
+
+class Spliced(Stored):
+    """One row: its first `cut` bytes are at `front`, and the rest at the same place in a buffer."""
+
+    is_in_one_piece = False
+
+    def __init__(self, front: V, cut: V, buffer: Buffer, element: t.Element, bits: int) -> None:
+        super().__init__(buffer.pointer, element, dense_strides(element, bits), [buffer])
+        self.front, self.cut = front, cut
+
+    def address(self, index: Index, extra: Linear = NOTHING) -> V:
+        counted, fixed = scalar_offset(self.b, index, self.strides)
+        offset = counted + (fixed + extra).value(self.b)
+        return (offset < self.cut).select(self.front, self.touch()).offset(offset)
 
 
 def _place(labels: Sequence[Bit], lane: int) -> int:
