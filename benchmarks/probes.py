@@ -61,7 +61,7 @@ def _over(first: Call, second: Call, effort: Effort, calls: int = 1) -> dict[str
 
 
 def _quotient(top: float, bottom: float) -> dict[str, Any]:
-    scale, unit = (1e6, "µs") if top < 1e-3 else (1e3, "ms")
+    scale, unit = (1e6, "µs") if top < 1e-3 else (1e3, "ms") if top < 1 else (1, "s")
     return {"figure": top / bottom, "detail": f"{top * scale:.4g} / {bottom * scale:.4g} {unit}"}
 
 

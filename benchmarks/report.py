@@ -59,6 +59,7 @@ def verdict_line(verdict: Verdict) -> str:
 
 
 def means(table: Sequence[Runs]) -> str:
+    """Of the single kernels, on each thread count."""
     kernels = [runs for runs in table if runs[0].kind != MODEL]
     return " ".join(
         f"Geometric mean on {_threads(column[0].threads)}: "

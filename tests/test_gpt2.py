@@ -1,5 +1,6 @@
 """examples/gpt2 against Hugging Face's GPT-2: a tiny random one, and the published one."""
 
+import copy
 import itertools
 import subprocess
 import sys
@@ -15,6 +16,13 @@ from examples.gpt2 import generate  # noqa: E402
 from examples.gpt2.model import DEFAULT_MODEL, GPT2, model_file  # noqa: E402
 
 PROMPT = "A tile is a small block of an array, and a kernel says what happens to one. "
+SENTENCES = [
+    PROMPT.strip(),
+    "Hello, my name is",
+    "The best way to learn how a compiler works is",
+    "The quick brown fox jumps over the lazy dog.",
+    "Once upon a time there was a little girl who lived near the forest",
+]
 
 
 def their_logits(model, tokens):
@@ -40,9 +48,10 @@ def published():
     try:
         model_file(DEFAULT_MODEL, "model.safetensors")
         tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
-        return transformers.GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL).eval(), tokenizer
+        theirs = transformers.GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL).eval()
     except OSError as error:
         pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded: {error}")
+    return GPT2(), theirs, tokenizer
 
 
 @pytest.mark.parametrize("pieces", [[150], [131, 1, 1, 17], [1, 5, 144]])
@@ -64,17 +73,31 @@ def test_tokens_that_do_not_fit_are_refused(tiny, tokens, past):
         tiny[0].forward(tokens, past)
 
 
-def test_the_published_model_gives_hugging_faces_logits(published):
-    theirs, tokenizer = published
-    tokens, ours = tokenizer.encode(PROMPT * 20)[:257], GPT2()
-    logits = [ours.forward(tokens[:256], every_row=True), ours.forward(tokens[256:], past=256)]
+@pytest.mark.parametrize("prompt", SENTENCES)
+def test_a_sentence_gives_hugging_faces_logits(published, prompt):
+    ours, theirs, tokenizer = published
+    tokens = tokenizer.encode(prompt)
+    logits = ours.forward(tokens[:-1], every_row=True), ours.forward(tokens[-1:], len(tokens) - 1)
     error = np.abs(np.vstack(logits) - their_logits(theirs, tokens)).max()
-    print(f"largest error in 257 rows of logits: {error:.2e}")
+    print(f"largest difference in {len(tokens)} rows of logits: {error:.1e}")
     assert error <= 1e-3
 
 
+def test_a_long_prompt_is_about_as_exact_as_hugging_faces_f32(published):
+    """Here Hugging Face's own f32 logits are over 1e-3 from its f64 ones, so f64 is the judge."""
+    ours, theirs, tokenizer = published
+    tokens = tokenizer.encode(PROMPT * 20)[:256]
+    exact = their_logits(copy.deepcopy(theirs).double(), tokens)
+    logits = ours.forward(tokens, every_row=True), their_logits(theirs, tokens)
+    our_error, their_error = (np.abs(side - exact).max(axis=1) for side in logits)
+    print(f"largest difference in 256 rows of logits: {np.abs(logits[0] - logits[1]).max():.1e}")
+    print(f"from f64: ours {our_error.max():.1e}, Hugging Face's {their_error.max():.1e}")
+    print(f"mean of each row's largest: {our_error.mean():.1e} and {their_error.mean():.1e}")
+    assert our_error.mean() <= 2 * their_error.mean()
+
+
 def test_the_script_writes_hugging_faces_greedy_text_without_torch(published):
-    (theirs, tokenizer), prompt = published, PROMPT.strip()
+    (_, theirs, tokenizer), prompt = published, PROMPT.strip()
     start = tokenizer(prompt, return_tensors="pt")
     expected = tokenizer.decode(theirs.generate(**start, max_new_tokens=30, do_sample=False)[0])
     without_torch = "import runpy, sys; sys.modules['torch'] = None; "

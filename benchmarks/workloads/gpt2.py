@@ -31,21 +31,24 @@ def layer_weights(model: Any) -> int:
 
 def forward(cached: int, new: int) -> Case:
     ours, theirs = models()
+    from transformers import DynamicCache
+
     tokens, (out, _) = torch.randint(ours.vocabulary, (1, cached + new)), outputs(ours.vocabulary)
-    their_cache, new_tokens = None, tokens[0, cached:].tolist()
+    their_cache, new_tokens = DynamicCache(), tokens[0, cached:].tolist()
     if cached:
         ours.forward(tokens[0, :cached].tolist())
         with torch.inference_mode():
-            their_cache = theirs(tokens[:, :cached], logits_to_keep=1).past_key_values
+            theirs(tokens[:, :cached], their_cache, logits_to_keep=1)
 
     def tilejit() -> None:
         out.numpy()[:] = ours.forward(new_tokens, cached)[0]
 
     @torch.inference_mode()
     def hugging_face() -> torch.Tensor:
-        logits = theirs(tokens[:, cached:], past_key_values=their_cache, logits_to_keep=1).logits
-        if their_cache is not None:
-            their_cache.crop(-new)
+        if not cached:
+            return theirs(tokens, logits_to_keep=1).logits
+        logits = theirs(tokens[:, cached:], their_cache, logits_to_keep=1).logits
+        their_cache.crop(-new)
         return logits
 
     in_layers, in_head = layer_weights(ours), ours.vocabulary * ours.width

@@ -45,6 +45,14 @@ def histogram_kernel(x: ct.Array, counts: ct.Array, TILE: Int) -> None:
     ct.atomic_add(counts, bins, 1, memory_order=ct.MemoryOrder.RELAXED)
 
 
+def cumsum_by_rows(x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Far faster than either library's own scan down the columns."""
+    out[0] = x[0]
+    for above, row, total in zip(out, x[1:], out[1:], strict=False):
+        np.add(above, row, out=total)
+    return out
+
+
 def along(rows: int, columns: int, operation: str, axis: int, tile: Tile) -> Case:
     kernel = {
         "sum": (column_sum_kernel, row_sum_kernel),
@@ -57,6 +65,8 @@ def along(rows: int, columns: int, operation: str, axis: int, tile: Tile) -> Cas
         "torch": partial(getattr(torch, operation), x, axis, out=theirs),
         "NumPy": partial(getattr(np, operation), x.numpy(), axis, out=theirs.numpy()),
     }
+    if kernel is column_cumsum_kernel:
+        peers["NumPy by rows"] = partial(cumsum_by_rows, x.numpy(), theirs.numpy())
     return Case(ours, out, peers, traffic=bytes_of(x, out))
 
 
