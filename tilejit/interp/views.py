@@ -62,8 +62,10 @@ def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
             inside = (position >= 0) & (position < extent)
         else:
             first, lane = int(position) * view.steps[axis], np.arange(size)
-            inside = (lane < extent - first) & (first >= 0)
-            position = lane + (first if 0 <= first < extent else 0)
+            # A gather view's index counts elements, so its tile may straddle the start.
+            reaches = -size < first < extent if view.sparse_dim is not None else 0 <= first < extent
+            position = lane + (first if reaches else 0)
+            inside = (position >= 0) & (position < extent) & reaches
         live = live[..., None] & inside
         offset = offset[..., None] + position * tensor.strides[dim]
     offset = offset[live]
