@@ -155,11 +155,11 @@ _float_rule("remf", 300, lambda op, x, y: x.op("frem", y))
 
 _float_rule("exp", 12, lambda op, x: exponential.exp(x))
 _float_rule("exp2", 10, lambda op, x: exponential.exp2(x, op.attrs["flush_to_zero"]), flushes=True)
-_float_rule("log log2", 12, lambda op, x: logarithm.log(x, base_two=op.name == "log2"))
+_float_rule("log log2", 18, lambda op, x: logarithm.log(x, base_two=op.name == "log2"))
 _float_rule("tanh", 18, lambda op, x: hyperbolic.tanh(x))
 _float_rule("sinh", 40, lambda op, x: hyperbolic.sinh(x))
 _float_rule("cosh", 40, lambda op, x: hyperbolic.cosh(x))
-_float_rule("sin cos", 18, lambda op, x: trigonometry.circular(op.name, x))
+_float_rule("sin cos", 36, lambda op, x: trigonometry.circular(op.name, x))
 _float_rule("tan", 130, lambda op, x: trigonometry.circular(op.name, x))
 _float_rule("atan2", 50, lambda op, y, x: trigonometry.atan2(y, x))
 _float_rule("rsqrt", 6, lambda op, x: power.rsqrt(_flushed(x, op.attrs["flush_to_zero"])),

@@ -52,6 +52,13 @@ def test_results_near_one_are_accurate_and_never_past_it(name, target):
     assert_within(2, name, [x], [result])
 
 
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_float_sine_and_cosine_are_almost_correctly_rounded(name, target):
+    arrays = arguments(name, np.float32, 2000, np.random.default_rng(6))
+    assert_within(0.51, name, arrays, [compile_function(name, np.float32, target)(*arrays)])
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_doubles_agree_with_mpmath(name):
     """The test above trusts the C library's long double functions."""

@@ -87,15 +87,9 @@ def nearly_exact(f: Function, near: Real) -> Real:
 
 def log_tables(unit: Real) -> list[list[Real]]:
     """For 32 slices of [1, 2): a factor that takes the slice near 1, and minus its logarithm."""
-    octave = rounded(mp.ln2 * unit, 24)
-
-    def logarithm(factor: Real) -> Real:
-        # Just below 1 the code subtracts a rounded octave, whose error must cancel.
-        return -mp.log(factor) * unit if factor > 2 / 3 else octave - mp.log(2 * factor) * unit
-
-    inner = [nearly_exact(logarithm, 32 / (mp.mpf(slice) + 32.5)) for slice in range(1, 31)]
-    factors = [mp.mpf(1), *inner, mp.mpf(0.5)]
-    return [factors, [rounded(logarithm(factor), 24) for factor in factors]]
+    factors = [1, *(rounded(32 / (mp.mpf(slice) + 32.5), 24) for slice in range(1, 31)), 0.5]
+    high, low = zip(*(split(-mp.log(factor) * unit, 24, 24) for factor in factors), strict=True)
+    return [factors, list(high), list(low)]
 
 
 def tanh_tables() -> list[list[Real]]:
@@ -126,8 +120,9 @@ def entries() -> Iterator[tuple[str, str, Any]]:
 
     yield "LN2", "In parts. An exponent times the first is exact.", {
         32: split(mp.ln2, 15, 24), 64: split(mp.ln2, 41, 53)}  # fmt: skip
+    yield "LN2_F32", "In parts.", split(mp.ln2, 24, 24)
     yield "LOG2_E", "In parts.", {bits: split(1 / mp.ln2, p, p) for bits, p in PRECISION.items()}
-    yield "HALF_PI_F32", "In parts.", split(mp.pi / 2, 24, 24, 24)
+    yield "PI_F64", "In parts. 24 bits times the first is exact.", split(mp.pi, 29, 53)
     yield "HALF_PI_F64", "In parts. 24 bits times any but the last is exact.", split(
         mp.pi / 2, 29, 29, 29, 53)  # fmt: skip
     yield "QUARTER_PI", "In parts. 3 times the first is exact.", {
@@ -146,10 +141,8 @@ def entries() -> Iterator[tuple[str, str, Any]]:
         fit_odd, mp.atanh, silver, degrees=(3, 7))  # fmt: skip
     yield "ATANH_LONG", "atanh(s) = s + s**3/3 + s**5 P(s**2), beyond a double's precision.", (
         fit_odd(mp.atanh, silver, 9, 64, fixed=(1, mp.mpf(1) / 3)))  # fmt: skip
-    yield "SIN_F32", "sin(r) = r + r**3 P(r**2), for |r| up to just past pi/4.", fit_odd(
-        mp.sin, eighth_turn + 0.01, 3, 32)  # fmt: skip
-    yield "COS_F32", "cos(r) = 1 + r**2 P(r**2), for |r| up to just past pi/4.", fit_even(
-        mp.cos, eighth_turn + 0.01, 4, 32)  # fmt: skip
+    yield "SIN_SHORT", "sin(r) = r + r**3 P(r**2) to 43 bits, for |r| <= pi/2.", fit_odd(
+        mp.sin, 2 * eighth_turn, 6, 64)  # fmt: skip
     yield "SIN_F64", "sin(r) = r + r**3 P(r**2), for |r| <= pi/4.", fit_odd(
         mp.sin, eighth_turn, 6, 64)  # fmt: skip
     yield "COS_F64", "cos(r) = 1 - r**2/2 + r**4 P(r**2), for |r| <= pi/4.", fit_even(
@@ -157,7 +150,7 @@ def entries() -> Iterator[tuple[str, str, Any]]:
     yield "ATAN", "atan(r) = r + r**3 P(r**2), for |r| <= 1/2.", both(
         fit_odd, mp.atan, 0.5, degrees=(5, 13))  # fmt: skip
     for name, unit in (("LOG", mp.mpf(1)), ("LOG2", 1 / mp.ln2)):
-        yield f"{name}_TABLES", "By the top 5 fraction bits: f, and minus its logarithm.", (
+        yield f"{name}_TABLES", "By the top 5 fraction bits: f, and minus its logarithm in parts.", (
             log_tables(unit))  # fmt: skip
         near_one = lambda r, unit=unit: unit * mp.log1p(r) / r  # noqa: E731
         yield f"{name}_NEAR_ONE", f"{name.lower()}(1 + r) = r P(r), for -1/64 <= r <= 1/32.", fit(

@@ -22,7 +22,7 @@ def batches(name: str, dtype: type, rounds: int, stride: int) -> Iterator[list[n
     for _ in range(rounds):
         yield arguments(name, dtype, BATCH, rng)
     if dtype is np.float32 and name in UNARY:
-        hardest = np.float32([0.5, 2**17 if name in ("sin", "cos") else 2]).view(np.uint32).tolist()
+        hardest = np.float32([0.5, 2]).view(np.uint32).tolist()
         for first, end, step in ((0, 1 << 32, stride), (*hardest, 1)):
             for start in range(first, end, BATCH * step):
                 yield [np.arange(start, start + BATCH * step, step).astype(np.uint32).view(dtype)]

@@ -31,16 +31,20 @@ def log(x: V, base_two: bool) -> V:
 
 
 def _log_by_tables(x: V, base_two: bool) -> V:
-    """The two instructions that take x apart also see to every special value."""
+    """Away from 1 nearly all the error is that of the last addition."""
     exponent = avx512.instruction("getexp", x)
     significand = avx512.instruction("getmant", x, control=_ONE_TO_TWO_OR_NAN)
-    tables, series = (
-        (c.LOG2_TABLES, c.LOG2_NEAR_ONE) if base_two else (c.LOG_TABLES, c.LOG_NEAR_ONE)
-    )
-    factor, logarithm = (avx512.look_up(table, significand.as_int() >> 18) for table in tables)
+    tables = c.LOG2_TABLES if base_two else c.LOG_TABLES
+    factor, high, low = (avx512.look_up(table, significand.as_int() >> 18) for table in tables)
+    if base_two:
+        coarse, lost = ordered_sum(exponent, high)
+    else:
+        coarse = mul_add(exponent, c.LN2_F32[0], high)
+        lost = mul_add(exponent, c.LN2_F32[0], -coarse) + high
+        low = mul_add(exponent, c.LN2_F32[1], low)
     rest = mul_add(significand, factor, -1)
-    coarse = exponent + logarithm if base_two else mul_add(exponent, math.log(2), logarithm)
-    return mul_add(rest, polynomial(rest, series), coarse)
+    series = polynomial(rest, c.LOG2_NEAR_ONE if base_two else c.LOG_NEAR_ONE)
+    return avx512.fix_up(coarse + mul_add(rest, series, lost + low), x, zero="-inf", inf="inf")
 
 
 def _split(x: V) -> tuple[V, V]:

@@ -24,9 +24,7 @@ from tilejit.lowering.math.basics import (
     unless_rare,
 )
 
-# Up to these sizes, the parts of pi that we keep are enough to reduce an argument.
-_FLOAT_LIMIT = 2.0**17
-_DOUBLE_LIMIT = 2.0**24
+_LIMIT = 2.0**24  # up to here, the parts of pi that we keep are enough to reduce an argument
 
 
 def circular(name: str, x: V) -> V:
@@ -35,22 +33,28 @@ def circular(name: str, x: V) -> V:
     def general() -> V:
         return out_of_line(name, lambda x: in_double(functools.partial(_of_double, name), x), x)
 
-    if name == "tan" or x.bits == 64 or not x.b.target.fma:
+    if name == "tan" or x.bits == 64:
         return general()
-    return unless_rare(_of_float(name, x), magnitude(x) > _FLOAT_LIMIT, general)
+    usual = in_double(functools.partial(_to_float_precision, name), magnitude(x))
+    if name == "sin":
+        usual = flip_sign(usual, sign_bit(x))
+    return unless_rare(usual, magnitude(x) > _LIMIT, general)
 
 
-def _of_float(name: str, x: V) -> V:
-    """The sine and the cosine of one value share all but the last few instructions."""
-    rest = magnitude(x)
-    quarter_turns, count = nearest_integer(rest, 2 / math.pi)
-    for part in c.HALF_PI_F32:
-        rest = mul_add(quarter_turns, -part, rest)
-    sine, cosine = odd_polynomial(rest, c.SIN_F32), polynomial(rest * rest, [1, *c.COS_F32])
-    is_even = (count & 1).eq(0)
-    if name == "cos":
-        return flip_sign(is_even.select(cosine, sine), count + 1 >> 1 << 31)
-    return flip_sign(is_even.select(sine, cosine), (count << 30 ^ x.as_int()) & 1 << 31)
+def _to_float_precision(name: str, x: V) -> V:
+    """Either function is a sine around its nearest zero.
+
+    Working in floats would be twice as fast, but it often misses the correctly rounded result,
+    and kernels' tests often compare exactly.
+    """
+    if name == "sin":
+        half_turns, count = nearest_integer(x, 1 / math.pi)
+    else:
+        half_turns, count = nearest_integer(mul_add(x, 1 / math.pi, 0.5))
+        half_turns -= 0.5
+    for part in c.PI_F64:
+        x = mul_add(half_turns, -part, x)
+    return flip_sign(odd_polynomial(x, c.SIN_SHORT), count << 63)
 
 
 def _of_double(name: str, x: V) -> V:
@@ -70,7 +74,7 @@ def _of_double(name: str, x: V) -> V:
         result = flip_sign(choose(sine, cosine)[0], count >> 1 << 63)
     if name != "cos":
         result = flip_sign(result, sign_bit(x))
-    return unless_rare(result, magnitude(x) > _DOUBLE_LIMIT, lambda: _by_libm(name, x))
+    return unless_rare(result, magnitude(x) > _LIMIT, lambda: _by_libm(name, x))
 
 
 def _by_libm(name: str, x: V) -> V:
