@@ -150,7 +150,7 @@ def entries() -> Iterator[tuple[str, str, Any]]:
     yield "ATAN", "atan(r) = r + r**3 P(r**2), for |r| <= 1/2.", both(
         fit_odd, mp.atan, 0.5, degrees=(5, 13))  # fmt: skip
     for name, unit in (("LOG", mp.mpf(1)), ("LOG2", 1 / mp.ln2)):
-        yield f"{name}_TABLES", "By the top 5 fraction bits: f, and minus its logarithm in parts.", (
+        yield f"{name}_TABLES", "By the top 5 fraction bits: f, and -log(f) in parts.", (
             log_tables(unit))  # fmt: skip
         near_one = lambda r, unit=unit: unit * mp.log1p(r) / r  # noqa: E731
         yield f"{name}_NEAR_ONE", f"{name.lower()}(1 + r) = r P(r), for -1/64 <= r <= 1/32.", fit(

@@ -125,7 +125,7 @@ ATAN = {
     ],
 }
 
-# By the top 5 fraction bits: f, and minus its logarithm in parts.
+# By the top 5 fraction bits: f, and -log(f) in parts.
 LOG_TABLES = [
     [
         1.0, 0.955223858, 0.927536249, 0.901408434, 0.876712322, 0.853333354, 0.83116883,
@@ -155,7 +155,7 @@ LOG_TABLES = [
 # log(1 + r) = r P(r), for -1/64 <= r <= 1/32.
 LOG_NEAR_ONE = [1.0, -0.500001252, 0.333364934, -0.243891403]
 
-# By the top 5 fraction bits: f, and minus its logarithm in parts.
+# By the top 5 fraction bits: f, and -log(f) in parts.
 LOG2_TABLES = [
     [
         1.0, 0.955223858, 0.927536249, 0.901408434, 0.876712322, 0.853333354, 0.83116883,
