@@ -73,7 +73,8 @@ class Record:
         return self.pointer.offset(self.layout.fields[name][0])
 
     def __getitem__(self, name: str) -> V:
-        return self.address(name).load(self.layout.fields[name][1])
+        with self.pointer.b.naming(name):
+            return self.address(name).load(self.layout.fields[name][1])
 
     def __setitem__(self, name: str, value: V | int) -> None:
         kind = self.layout.fields[name][1]

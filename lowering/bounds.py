@@ -70,10 +70,17 @@ class Spans:
         for origin in read:
             changes = self.b.const("i1", origin in written or None in written)
             for start, length in reach[origin] if not changes.known else ():
-                for other, other_length in stored:
-                    changes |= (other - start).compare("ult", length)
-                    changes |= (start - other).compare("ult", other_length)
+                for region in stored:
+                    changes |= _overlap(start, length, *region)
             self._changes[origin] = changes
+
+    def is_apart(self, origin: Origin) -> V:
+        """Whether no other argument or global shares memory with this one."""
+        (start, length), apart = self.ranges[origin], self.b.const("i1", 1)
+        for other, region in self.ranges.items():
+            if other is not origin:
+                apart &= ~_overlap(start, length, *region)
+        return apart
 
     def may_change(self, op: Op) -> V:
         """Whether the kernel may write the memory that this load reads."""
@@ -113,6 +120,10 @@ class Spans:
         )
 
 
+def _overlap(start: V, length: V, other: V, other_length: V) -> V:
+    return (other - start).compare("ult", length) | (start - other).compare("ult", other_length)
+
+
 def _within(start: V, length: V, address: V, size: V) -> V:
     return (address - start).compare("ult", (length - size + 1).intrinsic("smax", 0))
 
@@ -136,6 +147,10 @@ def hull(first: V, axes: Sequence[tuple[V, V]], size: int) -> tuple[V, V]:
     lowest, total = first, b.i64(size)
     for count, stride in axes:
         steps = (count - 1).intrinsic("smax", 0)
+        if steps.known is not None and stride.known is not None:
+            fixed = min(steps.known * abs(stride.known), _FAR)
+            lowest, total = lowest - fixed * (stride.known < 0), total + fixed
+            continue
         magnitude = stride.intrinsic("smax", -stride)
         wide = steps.resize("i128") * magnitude.resize("i128")
         reach = wide.intrinsic("umin", _FAR).resize("i64")

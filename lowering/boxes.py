@@ -101,7 +101,7 @@ class Box:
         return Tail(len(inner.bits), length) if self.has_long_rows else None
 
     def splice(self, direct: V, buffer: Buffer) -> tuple[Spliced, V]:
-        """A single row, used in place up to its last whole vector; and how many elements that is."""
+        """A single row, used in place up to its last whole vector; and that part's length."""
         (axis,), size = self.axes, self.element.bytes
         direct &= self.present & axis.stride.value(self.b).eq(size) & axis.low.eq(0)
         count, front = (

@@ -19,6 +19,7 @@ from tilejit.lowering.tiles import Tile, Uniform
 
 if TYPE_CHECKING:
     from tilejit.lowering.bounds import Spans
+    from tilejit.lowering.tallies import Tally
 
 
 class Options(NamedTuple):
@@ -41,6 +42,7 @@ def lowers(*names: str) -> Callable[[RuleT], RuleT]:
 
 class Context:
     spans: Spans
+    tallies: dict[Op, Tally]
 
     def __init__(
         self, b: Builder, module: Module, effects: Effects, plan: Plan, options: Options

@@ -16,7 +16,7 @@ LANE = "lane"
 
 
 class Bit(NamedTuple):
-    """Bit `number` of the lane number, or of an i64 with `width` bits; with no source, a constant."""
+    """Bit `number` of the lane, or of an i64 with `width` bits. With no source, a constant."""
 
     source: V | str | None
     number: int

@@ -13,8 +13,10 @@ from tilejit.lowering.builder import Unit, V, safe_name
 from tilejit.lowering.context import Context, Options
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.plan import Plan
+from tilejit.lowering.tallies import open_tallies
 
-_RULE_MODULES = atomics, control, matmul, memory, output, reductions, values  # imported to register
+# Importing these registers their rules.
+_RULE_MODULES = atomics, control, matmul, memory, output, reductions, values
 
 
 def lower_kernel(
@@ -37,7 +39,11 @@ def lower_kernel(
     for op in ctx.plan.hoisted:
         ctx.lower_op(op)
     ctx.spans.find_overlaps()
+    ctx.tallies = open_tallies(ctx)
     _block_loop(ctx, function, grid)
+    for tally in ctx.tallies.values():
+        tally.close()
+    b.ret()
     ctx.streams.emit()
 
     arena = V(b, "ptr", 1, "%arena")
@@ -90,4 +96,3 @@ def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
             carry = moved.eq(size)
             variable.set(carry.select(0, moved))
         ctx.poll(ctx.work)
-    b.ret()

@@ -92,7 +92,7 @@ def is_crosswise(ctx: Context, tile: Tile) -> bool:
 def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None) -> Tail | None:
     """Evaluate `tile` into memory, with lanes along the destination's adjacent bits.
 
-    With `wanted`, the tail of each row may be left unwritten. Returns the tile's own tail, if known.
+    With `wanted`, the tail of each row may be left unwritten. Returns the tile's tail, if known.
     """
     adjacent = destination.contiguous_bits()
     order = adjacent + [

@@ -121,10 +121,8 @@ class Map(Tile):
 
     def evaluate(self, index: Index, lanes: int) -> V:
         values = [operand.vector(index, lanes) for operand in self.operands]
-        outer, self.b.hint = self.b.hint, self.hint
-        result = self.function(*values)
-        self.b.hint = outer
-        return result
+        with self.b.naming(self.hint):
+            return self.function(*values)
 
     def children(self, index: Index) -> Sequence[tuple[Tile, Index]]:
         return [(operand, index) for operand in self.operands]

@@ -47,7 +47,7 @@ def output_of(process):
 def test_ctrl_c_stops_an_endless_kernel_and_the_next_launch_works(blocks):
     process = start(f"""
         kernel = compiled(ENDLESS)
-        launch = kernel.bind({blocks}, (), progress=lambda done, total: print("running", flush=True))
+        launch = kernel.bind({blocks}, (), progress=lambda *_: print("running", flush=True))
         try:
             kernel.run(launch)
         except KeyboardInterrupt:

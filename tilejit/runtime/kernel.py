@@ -133,7 +133,7 @@ def compile(
     entry: str | None = None,
     engine: str | None = None,
 ) -> Kernel:
-    """A kernel for one entry. `engine` is "jit" or "interp"; by default TILEJIT_ENGINE, or "jit"."""
+    """A kernel for one entry. `engine` is "jit" or "interp"; by default, TILEJIT_ENGINE."""
     module = module_or_path if isinstance(module_or_path, Module) else load(module_or_path)
     return Kernel(module, entry, engine)
 

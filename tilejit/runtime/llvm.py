@@ -103,14 +103,16 @@ def _optimized(text: str, target: Target) -> Any:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
-    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
-        with llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_global_dead_code_eliminate_pass()
-            passes.run(module, builder)
+    with (
+        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, builder)
     return module
 
 
@@ -125,7 +127,7 @@ def assembly(text: str, target: Target) -> str:
 
 
 def object_code(text: str, target: Target, quickly: bool = False) -> bytes:
-    """With `quickly`, for code that is not hot, a third of the time buys slower code."""
+    """With `quickly`, for code that is not hot, compile sooner and run slower."""
     with _lock, _optimized(text, target) as module:
         return bytes(_machine(target, 0 if quickly else 2).emit_object(module))
 

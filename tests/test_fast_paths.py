@@ -1,0 +1,139 @@
+"""Each fast path is taken where it should be, and agrees with NumPy and the interpreter."""
+
+import math
+
+import numpy as np
+import pytest
+
+ct = pytest.importorskip("cuda.tile")
+from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+
+Int = ct.Constant[int]
+ZERO = ct.PaddingMode.ZERO
+
+
+def whole_numbers(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def check(kernel, grid, args, out, expected, monkeypatch, taken=()):
+    before = out.copy()
+    for engine in ("interp", "jit"):
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        out[...] = before
+        ct.launch(None, grid, kernel, args)
+        np.testing.assert_array_equal(out, expected, engine)
+    code = bind_kernel(kernel, args)[0].llvm_ir() if taken else ""
+    assert [mark for mark in taken if mark not in code] == []
+
+
+@ct.kernel
+def product(a, b, out, M: Int, N: Int, K: Int):
+    total = ct.zeros((M, N), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], K)):
+        left = ct.load(a, (ct.bid(0), k), (M, K), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (k, ct.bid(1)), (K, N), padding_mode=ZERO), total)
+    ct.store(out, (ct.bid(0), ct.bid(1)), total)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_long_products_with_thin_and_ragged_edges(dtype, order, monkeypatch):
+    for m, n, k in [(1, 130, 70), (9, 64, 1100), (70, 200, 300), (33, 1, 8300), (5, 5, 0)]:
+        a, b = whole_numbers(m, k, dtype=dtype), whole_numbers(k, n, dtype=dtype).copy(order)
+        b[:1, -1] = np.inf  # padded rows give NaN here, and the stored tile shows them
+        out = np.full((-(-m // 32) * 32, -(-n // 128) * 128), 7, np.float32)
+        wide_a = np.pad(a.astype(np.float64), [(0, out.shape[0] - m), (0, 0)])
+        wide_b = np.pad(b.astype(np.float64), [(0, 0), (0, out.shape[1] - n)])
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("ik,kj->ij", wide_a, wide_b)
+        grid = out.shape[0] // 32, out.shape[1] // 128
+        marks = ("pairs", "@find_panel", "@spread")
+        check(product, grid, (a, b, out, 32, 128, 16), out, expected, monkeypatch, marks)
+
+
+def test_packed_tiles_do_not_outlive_their_launch():
+    a, b, out = whole_numbers(256, 256), whole_numbers(256, 256), np.zeros((256, 256), np.float32)
+    for _ in range(3):
+        b += 1
+        ct.launch(None, (8, 2), product, (a, b, out, 32, 128, 16))
+        np.testing.assert_array_equal(out, a @ b)
+
+
+@ct.kernel
+def row_statistics(x, out, WIDTH: Int):
+    lanes = ct.arange(WIDTH, dtype=ct.int32)
+    values = ct.gather(x, (ct.bid(0), lanes), padding_value=3.0)
+    shifted = (values - ct.max(values)) * (values + 1) * 2 + 1
+    inside = ct.where(lanes < x.shape[1] - 1, shifted, 5.0)
+    ct.scatter(out, (ct.bid(0), lanes), shifted + ct.sum(shifted) + ct.sum(inside))
+
+
+@pytest.mark.parametrize("spare", [0, 200])
+def test_padded_tails_count_as_if_they_were_computed(spare, monkeypatch):
+    for length in (1, 63, 64, 65, 300, 449, 511, 512):
+        x, out = whole_numbers(3, length), np.zeros((3, min(512, length + spare)), np.float32)
+        values = np.pad(x, [(0, 0), (0, 512 - length)], constant_values=3)
+        shifted = (values - values.max(1, keepdims=True)) * (values + 1) * 2 + 1
+        inside = np.where(np.arange(512) < length - 1, shifted, 5)
+        expected = (shifted + (shifted + inside).sum(1, keepdims=True))[:, : out.shape[1]]
+        marks = ("llvm.prefetch", "@copy_in")
+        check(row_statistics, (3,), (x, out, 512), out, expected, monkeypatch, marks)
+
+
+@ct.kernel
+def histogram(x, counts):
+    ct.atomic_add(counts, ct.load(x, (ct.bid(0),), (256,)), 3)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("bins", [1, 100, 100_000])
+def test_histograms_are_tallied_privately(dtype, bins, monkeypatch):
+    x = np.random.default_rng(0).integers(-2, bins + 2, 256 * 40, np.int32)
+    counts = np.ones(bins, dtype)
+    expected = 1 + 3 * np.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
+    check(histogram, (40,), (x, counts), counts, expected, monkeypatch, ["%tally"])
+
+
+def test_a_histogram_that_the_kernel_reads_through_another_argument_is_not_deferred(monkeypatch):
+    x = np.zeros(512, np.int32)
+    x[:256] = 256  # the first block changes what the second one loads
+    expected = x.copy()
+    expected[256] += 3 * 256
+    expected[0] += 3 * 255
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")
+    check(histogram, (2,), (x, x), x, expected, monkeypatch)
+
+
+@ct.kernel
+def transpose(x, out, SIDE: Int):
+    tile = ct.load(x, (ct.bid(0), ct.bid(1)), (SIDE, SIDE))
+    ct.store(out, (ct.bid(1), ct.bid(0)), tile.transpose())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.float64])
+def test_transposes_go_through_registers(dtype, monkeypatch):
+    x, out = whole_numbers(70, 100, dtype=dtype), np.zeros((100, 70), dtype)
+    check(transpose, (3, 4), (x, out, 32), out, x.T, monkeypatch, ["shufflevector"])
+
+
+def test_a_tile_may_be_transposed_onto_itself(monkeypatch):
+    x = whole_numbers(32, 32)
+    check(transpose, (1, 1), (x, x, 32), x, x.T.copy(), monkeypatch)
+
+
+@ct.kernel
+def fibonacci(x, out, steps):
+    a = b = ct.load(x, (0, 0), (16, 16))
+    for _ in range(steps):
+        a, b = b + 1, a + b.transpose()
+    ct.store(out, (0, 0), a - b)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 6])
+def test_carried_tiles_change_all_at_once(steps, monkeypatch):
+    a = b = x = whole_numbers(16, 16)
+    for _ in range(steps):
+        a, b = b + 1, a + b.T
+    out = np.full_like(x, math.nan)
+    check(fibonacci, (1,), (x, out, steps), out, a - b, monkeypatch)
