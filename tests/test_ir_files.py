@@ -25,6 +25,7 @@ SAVED = {
     "no-break spaces": lambda text: text.replace(" ", "\u00a0").encode(),
     "zero-width spaces": lambda text: text.replace(" ", " \u200b").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
+    "colours": lambda text: text.replace("%", "\x1b[1;32m%\x1b[0m").encode(),
     "ctrl-z": lambda text: text.encode() + b"\x1a",
     "fence": lambda text: ("```mlir\n" + text.partition("\n")[2] + "```\n").encode(),
     "fence and words": lambda text: ("~~~\n" + text.partition("\n")[2] + "~~~\nEnjoy!").encode(),

@@ -25,6 +25,7 @@ _OTHER_FORMATS = {
     b"\x93NUMPY": ("a .npy array", "give it as an argument: --arg NAME=FILE.npy"),
     **dict.fromkeys((b"\x1f\x8b", b"PK\3\4"), ("a compressed file", "unpack it first")),
 }
+_STRING_OR_COLOUR = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|\x1b\[[0-9;]*[mK]')
 _CODE = re.compile(r"[{}]|%\w|//[ \t]*tilejit:|^[#!][\w.]+[ \t]*=", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 
@@ -107,8 +108,10 @@ def _decode_line(line: bytes) -> str:
 
 
 def _clean(text: str) -> str:
-    """Drop what editors and chat windows add, keeping every line at its number."""
+    """Drop what editors, terminals and chat windows add, keeping every line at its number."""
     text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = _STRING_OR_COLOUR.sub(lambda found: found[1] or "", text)
     pieces = _FENCE.split(text.rstrip("\x1a\0"))
     if len(pieces) == 3:  # one fenced block: the words around it go, unless they might be code
         for outside in (0, 2):

@@ -38,7 +38,7 @@ class Invocation(NamedTuple):
     def compile(self, launch: Launch, check: str | None) -> None:
         """Do now the compiling that `kernel.run` would otherwise start with."""
         check = check or settings.check()
-        if not self.kernel._interprets(check):
+        if not self.kernel.interprets(check):
             self.kernel.variants.repeater(launch, check)
 
 

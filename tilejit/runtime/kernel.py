@@ -104,13 +104,13 @@ class Kernel:
                 global_buffers(self.module)
         return Launch(grid, values, [*buffers, *global_buffers(self.module), *indirect])
 
-    def _interprets(self, check: str) -> bool:
+    def interprets(self, check: str) -> bool:
         watched = check == "all" or bool(settings.traces)
         return watched or (self.engine or settings.engine()) == "interp"
 
     def run(self, launch: Launch, check: str | None = None) -> None:
         check = check or settings.check()
-        if self._interprets(check):
+        if self.interprets(check):
             from tilejit.interp import interpret
 
             trace = next(reversed(settings.traces), None)
@@ -125,7 +125,7 @@ class Kernel:
         `settings.fingerprint()` stays the same. It keeps no array alive.
         """
         check = settings.check()
-        return None if self._interprets(check) else self.variants.repeater(launch, check, False)
+        return None if self.interprets(check) else self.variants.repeater(launch, check, False)
 
 
 def compile(
