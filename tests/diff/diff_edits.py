@@ -265,7 +265,7 @@ MUTATIONS = [
     (_other_operand, lambda op: op.inputs),
     (_other_operand, lambda op: op.inputs and OPS[op.name].role in ("terminator", "control")),
     (_swap_operands, lambda op: len(op.inputs) > 1),
-    (_drop_operand, lambda op: "token" in op.operands),
+    (_drop_operand, lambda op: "token" in op.operands and "fence" not in op.name),
     (_drop_op, lambda op: OPS[op.name].role != "terminator"),
     (_repeat_op, lambda op: OPS[op.name].role == "memory"),
     (_move_op, lambda op: OPS[op.name].role in ("memory", "control")),
