@@ -27,6 +27,7 @@ import tilejit
 ROOT = Path(__file__).resolve().parent.parent
 MEMORY_BYTES = 4 << 30
 CPU_SECONDS = 30  # for one input
+REPORT_EVERY = 2500
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|%[\w$.]+|0x\w+|\d+|[A-Za-z_]\w*|\s+|.')
 _NUMBERS = [0, 1, 2, 3, 4, 8, 16, 64, 1024, 1 << 24, (1 << 31) - 1, 1 << 31, 1 << 63, 1 << 64, -1]
@@ -132,7 +133,7 @@ def _try_module(module: Any, stage: str) -> str:
             kernel = tilejit.compile(module, entry.name)
             kernel.assembly() if stage == "object" else kernel.llvm_ir(optimized=True)
     except tilejit.TileJitError:
-        return "read, then refused"
+        return "unsupported"
     return "compiled"
 
 
@@ -168,9 +169,11 @@ def main(count: int, start: int, stage: str, failures: Path) -> None:
                 seen.add(place)
                 print(f"{current.replace(failures / str(number))}:", flush=True)
                 traceback.print_exc(limit=-3)
+        if outcomes.total() % REPORT_EVERY == 0 or outcomes.total() == count:
+            tally = ", ".join(f"{total} {outcome}" for outcome, total in outcomes.most_common())
+            print(f"{outcomes.total()} inputs: {tally}", flush=True)
     signal.setitimer(signal.ITIMER_PROF, 0)
     current.unlink(missing_ok=True)
-    print(", ".join(f"{total} {outcome}" for outcome, total in outcomes.most_common()))
     sys.exit(bool(seen))
 
 
