@@ -99,10 +99,32 @@ def test_autocast_and_cuda_only_ops():
     assert torch.mm(big, big, out_dtype=torch.float32).item() == 90_000
 
 
+def test_matmul_rounds_to_tf32_where_the_program_allows_it():
+    values = [1 + 2**-11, 1 + 3 * 2**-11, -1 - 2**-11 - 2**-20, float("inf")]
+    x = torch.tensor(values, device="cuda").reshape(4, 1).requires_grad_()
+    one = torch.ones(1, 1, device="cuda")
+    assert (x @ one).flatten().tolist() == values
+    torch.set_float32_matmul_precision("high")
+    try:
+        for y in (x @ one, torch.mm(x, one), torch.nn.functional.linear(x, one)):
+            assert y.flatten().tolist() == [1, 1 + 2**-9, -1 - 2**-10, float("inf")]
+        assert torch.autograd.grad(y.sum(), x)[0].flatten().tolist() == [1] * 4
+        assert (x.cpu() @ one.cpu()).flatten().tolist() == values
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_layer_norm_sums_narrow_gradients_in_32_bits():
+    layer = torch.nn.LayerNorm(16, device="cuda", dtype=torch.bfloat16)
+    layer(torch.randn(4096, 16, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    assert layer.bias.grad.tolist() == [4096] * 16
+
+
 def test_torchscript_still_knows_the_factories():
     def ones(n: int):
         return torch.ones(n)
 
+    assert torch.jit.script(torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.LayerNorm(3)))
     assert torch.jit.script(ones)(2).tolist() == [1, 1]
 
 

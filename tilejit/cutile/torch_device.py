@@ -16,14 +16,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.attention
 import torch.utils._device
 
 from tilejit.cutile import pretend_gpu as gpu
 from tilejit.cutile.pretend_gpu import always, nothing
+from tilejit.cutile.torch_operations import (
+    HOST_MARK,
+    known_to_torchscript,
+    on_host,
+    patch_operations,
+)
 
 _GPU = torch.device("cuda", 0)
-_HOST_MARK = "_tilejit_on_host"
 _LIKE_FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
 _NEW_METHODS = ("empty", "empty_strided", "full", "ones", "tensor", "zeros")
 
@@ -49,13 +53,6 @@ def _real(device: Any) -> Any:
     return "cpu" if _is_gpu(device) else device
 
 
-def _on_host(tensor: Any) -> bool:
-    try:
-        return getattr(tensor.untyped_storage(), _HOST_MARK, False)
-    except RuntimeError:  # it has no storage, as sparse tensors do not
-        return False
-
-
 def _place(tensor: Any, host: bool, source: Any = None) -> Any:
     """Record which side a result is on. It must not share memory with a source on the other."""
     if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu:
@@ -63,11 +60,11 @@ def _place(tensor: Any, host: bool, source: Any = None) -> Any:
     with contextlib.suppress(RuntimeError):
         if isinstance(source, torch.Tensor):
             shared = source.untyped_storage() is tensor.untyped_storage()
-            tensor = tensor.clone() if shared and _on_host(source) != host else tensor
+            tensor = tensor.clone() if shared and on_host(source) != host else tensor
         elif isinstance(source, np.ndarray) and not host and not _is_cupy(source):
             tensor = tensor.clone() if tensor.data_ptr() == source.ctypes.data else tensor
         if host:
-            setattr(tensor.untyped_storage(), _HOST_MARK, True)
+            setattr(tensor.untyped_storage(), HOST_MARK, True)
     return tensor
 
 
@@ -95,17 +92,10 @@ def _factory(make: Callable[..., Any], follows_source: bool = False) -> Callable
             return result
         if device is not None:
             return _place(result, not _is_gpu(device), source)
-        host = _on_host(source) if isinstance(source, torch.Tensor) else not _is_cupy(source)
+        host = on_host(source) if isinstance(source, torch.Tensor) else not _is_cupy(source)
         return _place(result, host, source)
 
-    return _known_to_torchscript(factory, make)
-
-
-def _known_to_torchscript(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    """TorchScript recognises torch's functions by identity."""
-    if builtin := torch.jit._builtins._find_builtin(original):
-        torch.jit._builtins._register_builtin(wrapper, builtin)
-    return wrapper
+    return known_to_torchscript(factory, make)
 
 
 def _patch_factories() -> None:
@@ -131,7 +121,7 @@ def _patch_tensor() -> None:
     def to(self: Any, *args: Any, **kwargs: Any) -> Any:
         target = kwargs.get("device", args[0] if args else None)
         if isinstance(target, torch.Tensor):
-            host = _on_host(target)
+            host = on_host(target)
         elif isinstance(target, str | torch.device) or type(target) is int:
             host = not _is_gpu(target)
             if "device" in kwargs:
@@ -139,7 +129,7 @@ def _patch_tensor() -> None:
             else:
                 args = (_real(target), *args[1:])
         else:
-            host = _on_host(self)
+            host = on_host(self)
         result = real_to(self, *args, **kwargs)
         return result if host and _asked_by_torch() else _place(result, host, self)
 
@@ -152,18 +142,18 @@ def _patch_tensor() -> None:
         return result if _asked_by_torch() else _place(result, True, self)
 
     def device(self: Any) -> Any:
-        truth = _asked_by_torch() or not self.is_cpu or _on_host(self)
+        truth = _asked_by_torch() or not self.is_cpu or on_host(self)
         return real_device.__get__(self) if truth else _GPU
 
     def is_cuda(self: Any) -> bool:
-        truth = _asked_by_torch() or not self.is_cpu or _on_host(self)
+        truth = _asked_by_torch() or not self.is_cpu or on_host(self)
         return real_is_cuda.__get__(self) if truth else True
 
     tensor.to, tensor.cuda, tensor.cpu = to, cuda, cpu
     tensor.device, tensor.is_cuda = property(device), property(is_cuda)
     tensor.pin_memory = lambda self, device=None: self
     tensor.record_stream = nothing
-    _answer(tensor, "get_device", lambda self: -1 if _on_host(self) else 0)
+    _answer(tensor, "get_device", lambda self: -1 if on_host(self) else 0)
 
 
 def _answer(owner: Any, name: str, pretence: Callable[..., Any]) -> None:
@@ -269,34 +259,14 @@ def _patch_autocast() -> None:
     torch.amp.autocast_mode._cast = lambda value, device, dtype: cast(value, _real(device), dtype)
 
 
-def _patch_cuda_only_ops() -> None:
-    attention = torch.nn.attention
-    choose = attention.sdpa_kernel
-
-    @functools.wraps(choose)
-    def sdpa_kernel(backends: Any, *args: Any, **kwargs: Any) -> Any:
-        wanted = backends if isinstance(backends, list) else [backends]
-        on_cpu = [attention.SDPBackend.FLASH_ATTENTION, attention.SDPBackend.MATH]
-        if any(backend != attention.SDPBackend.MATH for backend in wanted):
-            wanted = list(dict.fromkeys(wanted + on_cpu))
-        return choose(wanted, *args, **kwargs)
-
-    def widening(product: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(product)
-        def multiply(input: Any, mat2: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
-            operands = (input.to(out_dtype), mat2.to(out_dtype)) if out_dtype else (input, mat2)
-            return product(*operands, **kwargs)
-
-        return _known_to_torchscript(multiply, product)
-
+def _patch_load() -> None:
     load = torch.load
 
     @functools.wraps(load)
     def load_on_cpu(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         return load(f, _real(map_location) or "cpu", *args, **kwargs)
 
-    attention.sdpa_kernel, torch.load = sdpa_kernel, load_on_cpu
-    torch.mm, torch.bmm = widening(torch.mm), widening(torch.bmm)
+    torch.load = load_on_cpu
 
 
 @functools.cache
@@ -306,4 +276,5 @@ def install() -> None:
     _patch_cuda_module()
     _patch_generator()
     _patch_autocast()
-    _patch_cuda_only_ops()
+    _patch_load()
+    patch_operations()

@@ -1,0 +1,110 @@
+"""The torch operations that behave otherwise on CUDA, in ways that reference results show."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.attention
+
+HOST_MARK = "_tilejit_on_host"  # set on the storage of a tensor that is not on the pretend GPU
+_TF32_DROPPED_BITS = 13
+# The products that cuBLAS computes, each with the positions of its two matrices.
+_PRODUCTS = {"matmul": (0, 1), "mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2)}
+
+
+def on_host(tensor: Any) -> bool:
+    try:
+        return getattr(tensor.untyped_storage(), HOST_MARK, False)
+    except RuntimeError:  # it has no storage, as sparse tensors do not
+        return False
+
+
+def known_to_torchscript(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    """TorchScript recognises torch's functions by identity."""
+    if builtin := torch.jit._builtins._find_builtin(original):
+        torch.jit._builtins._register_builtin(wrapper, builtin)
+    return wrapper
+
+
+def _on_gpu_as(value: Any, *dtypes: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.dtype not in dtypes:
+        return False
+    return value.is_cpu and value.layout is torch.strided and not on_host(value)
+
+
+def _rounded_to_tf32(x: Any) -> Any:
+    """To nearest, ties to even. Gradients pass through unchanged."""
+    exact = x.detach()
+    bits, unit = exact.view(torch.int32), 1 << _TF32_DROPPED_BITS
+    rounded = (bits + (unit // 2 - 1) + (bits >> _TF32_DROPPED_BITS & 1)) & -unit
+    return x - torch.where(exact.isfinite(), exact - rounded.view(torch.float32), 0)
+
+
+def _tf32_allowed() -> bool:
+    setting = torch.backends.cuda.matmul
+    return setting.fp32_precision == "tf32" if torch.__version__ >= "2.9" else setting.allow_tf32
+
+
+def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callable[..., Any]:
+    """Adds `out_dtype`, which only CUDA has, and tf32 inputs where the program allows them."""
+
+    @functools.wraps(multiply)
+    def product(*args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+        operands = list(args)
+        if out_dtype is not None:
+            operands = [x.to(out_dtype) for x in operands]
+        elif (
+            _tf32_allowed()
+            and len(args) > max(matrices)
+            and all(_on_gpu_as(args[n], torch.float32) and args[n].ndim > 1 for n in matrices)
+        ):
+            for n in matrices:
+                operands[n] = _rounded_to_tf32(args[n])
+        return multiply(*operands, **kwargs)
+
+    return known_to_torchscript(product, multiply)
+
+
+def _patch_products() -> None:
+    for name, matrices in _PRODUCTS.items():
+        for owner in (torch, torch.Tensor):
+            setattr(owner, name, _product(getattr(owner, name), matrices))
+    torch.Tensor.__matmul__ = _product(torch.Tensor.__matmul__, (0, 1))
+    torch.nn.functional.linear = _product(torch.nn.functional.linear, (0, 1))
+
+
+def _patch_layer_norm() -> None:
+    normalise = torch.layer_norm
+
+    @functools.wraps(normalise)
+    def layer_norm(input: Any, *args: Any, **kwargs: Any) -> Any:
+        """The CPU's kernel sums the gradients of 16-bit weights in 16 bits, and CUDA's in 32."""
+        if not _on_gpu_as(input, torch.float16, torch.bfloat16):
+            return normalise(input, *args, **kwargs)
+        wide = [x.float() if isinstance(x, torch.Tensor) else x for x in (input, *args)]
+        named = {k: x.float() if isinstance(x, torch.Tensor) else x for k, x in kwargs.items()}
+        return normalise(*wide, **named).to(input.dtype)
+
+    torch.layer_norm = known_to_torchscript(layer_norm, normalise)
+
+
+def _patch_attention() -> None:
+    choose, backend = torch.nn.attention.sdpa_kernel, torch.nn.attention.SDPBackend
+
+    @functools.wraps(choose)
+    def sdpa_kernel(backends: Any, *args: Any, **kwargs: Any) -> Any:
+        wanted = backends if isinstance(backends, list) else [backends]
+        if wanted != [backend.MATH]:
+            wanted = list(dict.fromkeys([*wanted, backend.FLASH_ATTENTION, backend.MATH]))
+        return choose(wanted, *args, **kwargs)
+
+    torch.nn.attention.sdpa_kernel = sdpa_kernel
+
+
+def patch_operations() -> None:
+    _patch_products()
+    _patch_layer_norm()
+    _patch_attention()
