@@ -29,6 +29,7 @@ def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
         raise click.BadParameter(str(error), param_hint="-k") from None
     # OpenBLAS reads this as NumPy loads; an inherited value can hold it to a slow kernel.
     os.environ.pop("OPENBLAS_CORETYPE", None)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # no workers starting up during a timing
     from benchmarks import suite
 
     sys.exit(suite.run(names, threads or settings.num_threads(), quick, publish))
