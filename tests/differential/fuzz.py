@@ -1,11 +1,12 @@
 """Compare the engines on a range of random programs, and write a small reproducer of each fault.
 
-python tests/differential/fuzz.py 0:20000 [--wild] [--out FOLDER]
+python tests/differential/fuzz.py 0:20000 [--wild] [--lines 50] [--out FOLDER]
 python tests/differential/fuzz.py FILE.mlir...
 """
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections import Counter
@@ -77,11 +78,11 @@ def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
     return program
 
 
-def _programs(sources: tuple[str, ...], wild: bool) -> Iterator[tuple[str, Program]]:
+def _programs(sources: tuple[str, ...], wild: bool, lines: float) -> Iterator[tuple[str, Program]]:
     for source in sources:
         if found := re.fullmatch(r"(\d+)(?::(\d+))?", source):
             for seed in range(int(found[1]), int(found[2] or int(found[1]) + 1)):
-                yield f"{'wild' if wild else 'seed'}-{seed}", generate(Random(seed), wild)
+                yield f"{'wild' if wild else 'seed'}-{seed}", generate(Random(seed), wild, lines)
         else:
             yield Path(source).stem, Program.read(Path(source).read_text())
 
@@ -92,10 +93,13 @@ def _programs(sources: tuple[str, ...], wild: bool) -> Iterator[tuple[str, Progr
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Save reproducers here, not print them."
 )
+@click.option("--lines", type=click.IntRange(20), help="Only programs of at most so many lines.")
 @click.option("--shrink", "to_shrink", default=3, help="How many faults of each kind to shrink.")
-def main(sources: tuple[str, ...], wild: bool, out: Path | None, to_shrink: int) -> None:
+def main(
+    sources: tuple[str, ...], wild: bool, lines: int | None, out: Path | None, to_shrink: int
+) -> None:
     sandbox, counts = Sandbox(), Counter()
-    for name, program in _programs(sources, wild):
+    for name, program in _programs(sources, wild, lines or math.inf):
         verdict = sandbox.compare(program)
         counts[kind := verdict.kind] += 1
         if not verdict.agreed:

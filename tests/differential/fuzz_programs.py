@@ -202,8 +202,14 @@ def in_place(g: Builder) -> None:
     write(g, *target, derive(g, value))
 
 
-def generate(random: Random, wild: bool = False) -> Program:
-    g = Builder(random, wild)
+def generate(random: Random, wild: bool = False, most_lines: float = math.inf) -> Program:
+    """Compiling takes time in proportion to the lines, and generating next to none."""
+    while len((program := _any_program(Builder(random, wild))).body) > most_lines:
+        pass
+    return program
+
+
+def _any_program(g: Builder) -> Program:
     if g.chance(15):
         matmul(g)
     else:

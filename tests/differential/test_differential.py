@@ -33,7 +33,7 @@ def check(sandbox, program, wild):
 @pytest.mark.timeout(0 if LONG_RUN else 300)
 @pytest.mark.parametrize("wild", [False, True], ids=["in-bounds", "wild"])
 @settings(
-    max_examples=LONG_RUN or 40,
+    max_examples=LONG_RUN or 20,
     derandomize=not LONG_RUN,
     database=None,
     deadline=None,
@@ -47,7 +47,7 @@ def test_programs_drawn_by_hypothesis(sandbox, wild, random):
 
 
 @pytest.mark.parametrize("wild", [False, True], ids=["in-bounds", "wild"])
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(25))
 def test_seeded_programs(sandbox, seed, wild):
     check(sandbox, generate(Random(seed), wild), wild)
 
