@@ -102,7 +102,7 @@ FAULT = "fault serial fault_block a b"
 # One launch, shared by its threads. Blocks from `limit` on must not run, or must stop.
 JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
-    spins *panels panel_bytes epoch *host
+    largest_chunk spins *panels panel_bytes epoch *host
     | next done | limit reused | panels_used | lock {FAULT} |
 """)
 
@@ -113,7 +113,7 @@ THREAD = Layout(f"*job *arena arena_bytes seat budget block *poll *write {FAULT}
 LAUNCH = "tilejit_launch"
 PLAN = Layout("""
     *pool *entry *panels panel_bytes value_count span_count scratch_span threads arena_bytes
-    smallest_chunk spins blocks_to_share
+    smallest_chunk largest_chunk spins blocks_to_share
 """)
 TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
 # A THREAD for the caller and one for each worker follow it.

@@ -37,6 +37,8 @@ class Axis(NamedTuple):
 
 
 class Box:
+    has_fixed_strides = False  # whether they are the same all through the launch
+
     def __init__(self, origin: V, axes: Sequence[Axis], present: V, element: t.Element) -> None:
         """`origin` is where element 0 would be. `present` is false if nothing at all is inside."""
         self.b, self.origin, self.element = origin.b, origin, element

@@ -12,7 +12,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.arena import Arena
 from tilejit.lowering.builder import Builder, V, safe_name
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import Plan
+from tilejit.lowering.plan import Plan, is_movable
 from tilejit.lowering.stored import Stored, in_buffer
 from tilejit.lowering.streams import Streams
 from tilejit.lowering.tiles import Tile, Uniform
@@ -27,6 +27,7 @@ class Options(NamedTuple):
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
 
 
+_EARLY_DEPTH = 16
 Rule = Callable[["Context", Op], None]
 RuleT = TypeVar("RuleT", bound=Rule)
 RULES: dict[str, Rule] = {}
@@ -65,6 +66,8 @@ class Context:
         self.grid: list[V] = []
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.uses_panels = False
+        self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
+        self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
 
     def tile(self, value: Value) -> Tile:
@@ -92,8 +95,21 @@ class Context:
     def lower(self, block: Block) -> None:
         with self.streams.within(block):
             for op in block.ops:
-                if op not in self.plan.hoisted:
+                if op not in self.plan.hoisted and op not in self._early:
                     self.lower_op(op)
+
+    def lower_early(self, value: Value, depth: int = 0) -> bool:
+        """Lower a later value of the current block now, if it needs nothing that is yet to come."""
+        op = value.op
+        if op is None or value in self.values:
+            return value in self.values
+        if depth > _EARLY_DEPTH or not is_movable(op):
+            return False
+        if not all(self.lower_early(operand, depth + 1) for operand in op.inputs):
+            return False
+        self._early.add(op)
+        self.lower_op(op)
+        return True
 
     def lower_op(self, op: Op) -> None:
         if op in self.plan.dead:

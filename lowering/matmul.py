@@ -13,10 +13,12 @@ from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import bits_of_value, log2
 from tilejit.lowering.loops import define, materialize, write
-from tilejit.lowering.microkernel import PAIR, Shape, multiply, shape_for, spread
+from tilejit.lowering.memory import next_store
+from tilejit.lowering.microkernel import PAIR, Call, Shape, multiply, shape_for, spread
 from tilejit.lowering.packing import Operand, Place
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Tile, Uniform, remap
+from tilejit.lowering.wishes import Wishes
 
 _LONGEST_LIST = 512
 _FEW_ROWS = 8  # with no more than this, packing B costs more than it saves
@@ -56,13 +58,12 @@ def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: V, fresh: bo
     if shape.m <= _FEW_ROWS and right.row_stride is not None:
         shape = shape.for_few_rows()
     buffers = [ctx.arena.allocate(operand.size) for operand in (left, right)]
-    pair, unused = PAIR.new(b), b.variable(b.const("i1", 0))
-    _set(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch(), unused))
+    pair = PAIR.new(b)
+    _set(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
     in_place = b.const("i1", shape.thin or right.is_packed_already)
-    _set(pair, "b", right.place(in_place, False, buffers[1].touch(), unused))
-    multiply(
-        b, shape, out, pair.pointer, b.i64(1), b.const("i1", fresh), b.i64(shape.m), b.i64(shape.n)
-    )
+    _set(pair, "b", right.place(in_place, False, buffers[1].touch()))
+    sizes, nothing = (b.i64(shape.m), b.i64(shape.n)), (b.const("ptr", 0),) * 2
+    multiply(b, shape, Call(out, pair.pointer, b.i64(1), b.const("i1", fresh), *sizes, *nothing))
     for buffer in buffers:
         buffer.touch()
     for operand in (left, right):
@@ -163,14 +164,16 @@ class LongProduct:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
         (m, k), n = op["lhs"].shape, op["rhs"].shape[1]
-        depth = shape_for(b.target, register_kind(element), m, n, k).depth
+        # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
+        self.batch = max(1, shape_for(b.target, register_kind(element), m, n, k).depth // 2)
+        self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
         if not _is_zero(initial):
             write(ctx, initial, self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
         sizes = (m * k * element.bytes, k * n * element.bytes)
-        self.private = [ctx.arena.allocate(size * depth, "packed") for size in sizes]
+        self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
         self.thin = b.variable(b.const("i1", 0), "thin")
         self.shapes: list[Shape] = []
@@ -181,28 +184,32 @@ class LongProduct:
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
+        shape = shape._replace(long=True)
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
         thin = (rows <= _FEW_ROWS) & (right.row_stride is not None) | (shape.m <= _FEW_ROWS)
         self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
+        with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(self.batch)):
+            self._flush()  # not sooner, so that the last pairs are left for `finish`
         if thin.known is None:  # one list has one layout
             thin = self.count.get().eq(0).select(thin, self.thin.get())
         self.thin.set(thin)
-        pair, took_private = (
-            PAIR.at(self.pairs.touch(), self.count.get()),
-            b.variable(b.const("i1", 0)),
-        )
+        pair, packed = PAIR.at(self.pairs.touch(), self.count.get()), b.variable(b.const("i1", 0))
+
+        def after_packing(operand: Operand) -> None:
+            packed.set(1)
+            if operand.load and (step := operand.step) is not None:
+                self.wishes.add(operand.load.box, operand.load.box.origin + step * self.batch)
+
         for side, operand, in_place, buffer in (
             ("a", left, b.const("i1", 1), self.private[0]),
             ("b", right, thin, self.private[1]),
         ):
             private = buffer.touch().offset(self.slots.get() * operand.size)
-            _set(pair, side, operand.place(in_place, True, private, took_private))
+            _set(pair, side, operand.place(in_place, True, private, after_packing))
         self.count.set(self.count.get() + 1)
-        self.slots.set(self.slots.get() + took_private.get().resize("i64"))
-        with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(shape.depth)):
-            self._flush()
+        self.slots.set(self.slots.get() + packed.get().resize("i64"))
 
     def _flush(self) -> None:
         b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()
@@ -213,13 +220,15 @@ class LongProduct:
         before = [variable.get() for variable in self.computed]
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
-        args = out, self.pairs.touch(), self.count.get(), fresh, rows, columns
+        call = Call(
+            out, self.pairs.touch(), self.count.get(), fresh, rows, columns, *self.wishes.take()
+        )
         b.either(
             self.thin.get() & (len(self.shapes) > 1),
-            lambda: multiply(b, self.shapes[-1], *args),
-            lambda: multiply(b, shape, *args),
+            lambda: multiply(b, self.shapes[-1], call),
+            lambda: multiply(b, shape, call),
         )
-        for buffer in self.private:
+        for buffer in (*self.private, self.wishes.buffer):
             buffer.touch()
         self.computed[0].set(rows)
         self.computed[1].set(columns)
@@ -227,7 +236,9 @@ class LongProduct:
             variable.set(0)
 
     def finish(self) -> Tile:
-        with self.ctx.b.when(self.fresh.get() | self.count.get().ne(0)):
-            self._flush()
+        self.wishes.count.set(0)  # those tiles lie past the loop's end
+        if self.output:
+            self.wishes.add(self.output, self.output.origin)
+        self._flush()
         spread(self.ctx.b, self.shapes[0], self.out.touch(), *(v.get() for v in self.computed))
         return self.out

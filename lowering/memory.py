@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 from tilejit.ir import types as t
@@ -74,8 +75,30 @@ def _load_box(
     return tile
 
 
+def next_store(ctx: Context, product: Op) -> Box | None:
+    """Where the first store after the product's loop will write, if that is known before it."""
+    loop = ctx.plan.loop_of[product]
+    assert loop is not None
+    block = ctx.plan.block_of[loop]
+    following = itertools.dropwhile(lambda op: op is not loop, block.ops)
+    store = next((op for op in following if op.name in ("store_view_tko", "store_ptr_tko")), None)
+    if store is None:
+        return None
+    data = store["tile" if "view" in store.operands else "value"]
+    place = [value for value in store.inputs if value is not data and value.type is not t.TOKEN]
+    if data.tile.size == 1 or data.element.bits == 4 or not all(map(ctx.lower_early, place)):
+        return None
+    ctx.wished_for.add(store)
+    if "view" in store.operands and store["view"].view.sparse_dim is None:
+        return box_of(ctx, store)
+    found = access_of(ctx, store, data).whole_box()
+    return found[0] if found else None
+
+
 def _stream(ctx: Context, op: Op, box: Box) -> None:
-    if not ctx.plan.same_in_all_blocks.issuperset(v for v in op.inputs if v.type is not t.TOKEN):
+    if op not in ctx.wished_for and not ctx.plan.same_in_all_blocks.issuperset(
+        v for v in op.inputs if v.type is not t.TOKEN
+    ):
         ctx.streams.visit(box)
 
 

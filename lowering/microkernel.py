@@ -7,16 +7,18 @@ long list, so its sums stay in registers across the loop's steps.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, V, Variable, bits_of
+from tilejit.lowering.index import log2
 from tilejit.lowering.target import Target
+from tilejit.lowering.wishes import LINE
 
 PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip")  # each a packing.Place
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
 _UNROLL = 4
-_LINE = 64
 
 
 class Shape(NamedTuple):
@@ -28,6 +30,7 @@ class Shape(NamedTuple):
     vectors: int  # in each row of the register block
     rows: int
     a_in_place: bool = False  # if not, A is packed by rows
+    long: bool = False  # a K loop, whose operands come from beyond the L2 cache
     thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
 
     @property
@@ -43,6 +46,10 @@ class Shape(NamedTuple):
         """How many pairs go through the registers at a time."""
         return max(1, _DEPTH_BYTES // self.size // self.k)
 
+    @property
+    def unroll(self) -> int:
+        return min(_UNROLL, self.k)
+
     def for_few_rows(self) -> Shape:
         return self._replace(thin=True, rows=min(self.m, 4))
 
@@ -54,69 +61,57 @@ def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
     return Shape(kind, m, n, k, lanes, vectors, min(m, rows if vectors == widest else 8))
 
 
-def multiply(
-    b: Builder, shape: Shape, out: V, pairs: V, count: V, fresh: V, rows: V, columns: V
-) -> None:
+class Call(NamedTuple):
     """Add the pairs' products to `out`, or to zero if `fresh`, in these rows and columns."""
-    helper = b.unit.helper("product", shape, functools.partial(_define, b, shape))
-    b.call(helper, "void", [out, pairs, count, fresh, rows, columns])
 
-
-def _define(caller: Builder, shape: Shape, name: str) -> None:
-    parameters = {
-        "out": "ptr",
-        "pairs": "ptr",
-        "count": "i64",
-        "fresh": "i1",
-        "rows": "i64",
-        "columns": "i64",
-    }
-    b = caller.unit.function(name, "void", parameters, internal=True)
-    b.hint = "mma"
-    out, pairs, count, fresh, rows, columns = b.args
-    whole = shape.m - shape.m % shape.rows
-    depth = 1 if shape.thin else shape.depth
-    with b.loop(count.intrinsic("smax", 1), step=depth) as first:
-        last = (first + depth).intrinsic("smin", count)
-        with b.loop(columns, step=shape.strip) as column:
-            block = _Block(
-                b, shape, out, pairs, count, first, last, column, columns, fresh & first.eq(0)
-            )
-            with b.loop(rows.intrinsic("smin", whole), step=shape.rows) as row:
-                block.emit(row, shape.rows)
-            if whole < shape.m:
-                with b.when(rows > whole):
-                    block.emit(b.i64(whole), shape.m - whole)
-    b.ret()
-
-
-class _Block(NamedTuple):
-    b: Builder
-    shape: Shape
     out: V
     pairs: V
-    total: V
-    first: V
-    last: V
-    column: V
-    columns: V
+    count: V
     fresh: V
+    rows: V
+    columns: V
+    wishes: V
+    wishes_end: V
+
+
+def multiply(b: Builder, shape: Shape, call: Call) -> None:
+    def define(name: str) -> None:
+        parameters = {field: value.kind for field, value in call._asdict().items()}
+        _Product(b.unit.function(name, "void", parameters, internal=True), shape).define()
+
+    b.call(b.unit.helper("product", shape, define), "void", call)
+
+
+class _Product:
+    def __init__(self, b: Builder, shape: Shape) -> None:
+        self.b, self.shape, self.call = b, shape, Call(*b.args)
+        b.hint = "mma"
+        self.wish = b.variable(self.call.wishes, "wish")
+
+    def define(self) -> None:
+        b, shape, call = self.b, self.shape, self.call
+        whole, depth = shape.m - shape.m % shape.rows, 1 if shape.thin else shape.depth
+        with b.loop(call.count.intrinsic("smax", 1), step=depth) as self.first:
+            self.last = (self.first + depth).intrinsic("smin", call.count)
+            with b.loop(call.columns, step=shape.strip) as self.column:
+                with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
+                    self.block(row, shape.rows)
+                if whole < shape.m:
+                    with b.when(call.rows > whole):
+                        self.block(b.i64(whole), shape.m - whole)
+        b.ret()
 
     def strip_of(self, pair: abi.Record, column: V) -> V:
         shape = self.shape
         return pair["b"].offset(column * (pair["b_strip"] if shape.thin else shape.k * shape.size))
 
-    def emit(self, row: V, rows: int) -> None:
-        b, shape = self.b, self.shape
-        kind, lanes = shape.kind, shape.lanes
-        corner = self.out.offset(row * shape.n + self.column, kind)
-        places = [
-            corner.offset(i * shape.n + j * lanes, kind)
-            for i in range(rows)
-            for j in range(shape.vectors)
-        ]
+    def block(self, row: V, rows: int) -> None:
+        b, shape, kind, lanes = self.b, self.shape, self.shape.kind, self.shape.lanes
+        corner = self.call.out.offset(row * shape.n + self.column, kind)
+        offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(shape.vectors))
+        places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
-        with b.when(~self.fresh):
+        with b.when(~self.call.fresh | self.first.ne(0)):
             for total, place in zip(sums, places, strict=True):
                 total.set(place.load(kind, lanes))
         with b.loop(self.last, self.first) as number:
@@ -125,17 +120,19 @@ class _Block(NamedTuple):
             place.store(total.get())
 
     def add_pair(self, number: V, row: V, sums: list[Variable]) -> None:
-        b, shape, pair = self.b, self.shape, PAIR.at(self.pairs, number)
+        b, shape, pair = self.b, self.shape, PAIR.at(self.call.pairs, number)
         kind, lanes, rows = shape.kind, shape.lanes, len(sums) // shape.vectors
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
         b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
         a, strip = pair["a"].offset(row * a_stride), self.strip_of(pair, self.column)
-        unroll = min(_UNROLL, shape.k)
-        ahead = self.prefetch_start(number, row, a, a_stride)
-        with b.loop(shape.k, step=unroll) as start:
-            values = [total.get() for total in sums]
+        if shape.thin:
+            prefetch = self.next_pair_fetcher(number, b_stride)
+        else:
+            prefetch = self.next_strip_fetcher(number, row, a.offset(a_stride * shape.rows))
+        with b.loop(shape.k // shape.unroll) as trip:
+            values, start = [total.get() for total in sums], trip * shape.unroll
             a_here, b_here = a.offset(start, kind), strip.offset(start * b_stride)
-            for k in range(unroll):
+            for k in range(shape.unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [
                     b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(shape.vectors)
@@ -145,43 +142,53 @@ class _Block(NamedTuple):
                     for j, vector in enumerate(vectors):
                         at = i * shape.vectors + j
                         values[at] = factor.intrinsic("fmuladd", vector, values[at])
-            self.prefetch(ahead, start, unroll, b_stride)
+            prefetch(trip)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
 
-    def prefetch_start(self, number: V, row: V, a: V, a_stride: V) -> V:
-        """Where this block's share of the next strip of B begins."""
-        shape, b = self.shape, self.b
-        if shape.thin:  # the same strip of the next pair, which most likely lies below this one
-            is_last = (number + 1).eq(self.total)
-            pair = PAIR.at(self.pairs, is_last.select(number, number + 1))
-            return self.strip_of(pair, self.column).offset(
-                is_last.select(pair["b_stride"] * shape.k, 0)
-            )
-        wraps = self.column + shape.strip >= self.columns
-        later = (number + shape.depth).intrinsic("smin", self.total - 1)
-        following = PAIR.at(self.pairs, wraps.select(later, number))
+    def fetch(self, start: V, size: int) -> None:
+        for offset in range(0, size, LINE):
+            self.b.prefetch(start.offset(offset), locality=2)
+
+    def next_pair_fetcher(self, number: V, stride: V) -> Callable[[V], None]:
+        """Fetches the next B, which most likely lies below this one, a whole row at a time."""
+        shape, is_last = self.shape, (number + 1).eq(self.call.count)
+        following = PAIR.at(self.call.pairs, is_last.select(number, number + 1))["b"]
+        following = following.offset(is_last.select(stride * shape.k, 0))
+        row_bytes, trip_bytes = shape.n * shape.size, shape.strip * shape.size * shape.unroll
+
+        def prefetch(trip: V) -> None:
+            done = self.column * (shape.k * shape.size) + trip * trip_bytes
+            start = following.offset(done.op("udiv", row_bytes) * stride + (done & row_bytes - 1))
+            for row in range(max(1, trip_bytes // row_bytes)):
+                self.fetch(start.offset(stride * row), min(row_bytes, trip_bytes))
+
+        return prefetch
+
+    def next_strip_fetcher(self, number: V, row: V, next_a: V) -> Callable[[V], None]:
+        """Fetches a little at a time, because a burst would hold up the loads of B."""
+        shape, call = self.shape, self.call
+        wraps = self.column + shape.strip >= call.columns
+        later = (number + shape.depth).intrinsic("smin", call.count - 1)
+        following = PAIR.at(call.pairs, wraps.select(later, number))
         strip = self.strip_of(following, wraps.select(0, self.column + shape.strip))
-        for i in range(shape.rows if shape.m > shape.rows else 0):
-            for offset in range(0, min(shape.k * shape.size, 4 * _LINE), _LINE):
-                b.prefetch(a.offset(a_stride * (shape.rows + i)).offset(offset), locality=2)
-        return strip.offset(row.op("udiv", shape.rows) * (self.share * shape.k))
+        trips = shape.k // shape.unroll
+        # Each block of rows fetches its share of the next strip of B.
+        share = shape.strip * shape.size * shape.unroll >> log2(max(1, shape.m // shape.rows))
+        strip = strip.offset(row.op("udiv", shape.rows) * (share * trips))
+        wishes = self.wish.get()
+        moved = wishes.offset(trips, "ptr")
+        self.wish.set(moved.compare("ult", call.wishes_end).select(moved, call.wishes_end))
 
-    @property
-    def share(self) -> int:
-        """The bytes of the next strip that each row block fetches for each k."""
-        blocks = max(1, self.shape.m // self.shape.rows)
-        return self.shape.strip * self.shape.size >> blocks.bit_length() - 1
+        def prefetch(trip: V) -> None:
+            if not shape.long:
+                return
+            self.fetch(strip.offset(trip * share), share)
+            self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
+            if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
+                self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
 
-    def prefetch(self, ahead: V, start: V, unroll: int, b_stride: V) -> None:
-        shape = self.shape
-        if shape.thin:
-            for k in range(unroll):
-                for offset in range(0, shape.strip * shape.size, _LINE):
-                    self.b.prefetch(ahead.offset((start + k) * b_stride).offset(offset), locality=2)
-        else:
-            for offset in range(0, self.share * unroll, _LINE):
-                self.b.prefetch(ahead.offset(start * self.share).offset(offset), locality=2)
+        return prefetch
 
 
 def spread(b: Builder, shape: Shape, out: V, rows: V, columns: V) -> None:

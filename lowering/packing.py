@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilejit.lowering import panels
 from tilejit.lowering.boxes import Loaded
-from tilejit.lowering.builder import V, Variable
+from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import to_stored
 from tilejit.lowering.index import LANE, Index, Linear, lane_bits, lane_strides, log2, runs
@@ -23,6 +23,7 @@ class Operand:
     def __init__(self, ctx: Context, tile: Tile, columns: int, strip: int, site: int) -> None:
         self.ctx, self.tile, self.site = ctx, tile, site
         self.column_bits, self.strip_bits = log2(columns), log2(strip)
+        self.step: V | None = None  # once packed: the likely bytes to the next tile
         self.size = tile.element.bytes << tile.bits
         self.leaf, self.index, converted = _source(tile)
         # A function of one load's elements alone is named by where that load reads.
@@ -68,10 +69,16 @@ class Operand:
         self.stage()
         with self.ctx.streams.within(self):
             if self.load:
-                self.ctx.streams.visit(self.load.box)
+                self.step = self.ctx.streams.visit(self.load.box)
             write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
 
-    def place(self, in_place: V, lasting: bool, private: V, took_private: Variable) -> Place:
+    def place(
+        self,
+        in_place: V,
+        lasting: bool,
+        private: V,
+        after_packing: Callable[[Operand], None] | None = None,
+    ) -> Place:
         """Where it lies if that is possible and `in_place`; else in the cache, or at `private`.
 
         If `lasting`, the place must outlive the arena's current tiles.
@@ -99,20 +106,30 @@ class Operand:
                 ready.set(filled)
         with b.when(~ready.get()):
             self.pack(pointer.get())
-            b.either(
-                shared.get(),
-                lambda: panels.publish(self.ctx.job, pointer.get()),
-                lambda: took_private.set(1),
-            )
+            with b.when(shared.get()):
+                panels.publish(self.ctx.job, pointer.get())
+            if after_packing:
+                after_packing(self)
         return pointer.get(), place[1].get(), place[2].get()
 
     def _key(self) -> Sequence[V]:
         if not self.load:
             return ()
         box, b = self.load.box, self.ctx.b
-        words = [box.present.resize("i64"), to_stored(self.load.padding).as_int().resize("i64")]
-        for axis in box.axes:
-            words += [axis.low << 32 | axis.high & 0xFFFFFFFF, axis.stride.value(b)]
+        words, extents, used = (
+            [to_stored(self.load.padding).as_int().resize("i64")],
+            box.present.resize("i64"),
+            1,
+        )
+        for axis in box.axes:  # with at most 24 bits in all, the ends of 5 axes fit in a word
+            for end in (axis.low, axis.high):
+                extents |= (end & 2 * axis.size - 1) << used
+                used += len(axis.bits) + 1
+            if not box.has_fixed_strides:
+                words.append(axis.stride.value(b))
+        if used > 64:
+            return ()
+        words.append(extents)
         words = [box.origin, *(word for word in words if word.known is None)]
         return words if len(words) < panels.KEY_WORDS else ()
 

@@ -107,7 +107,7 @@ class Plan:
         known, hoisted = set(self.function.body.args), {}
         self.same_in_all_blocks = set(known)  # tiles too, unlike `known`
         for op in self.function.body.walk():
-            if OPS[op.name].role != "elementwise" and op.name not in _MOVABLE:
+            if not is_movable(op):
                 continue
             if self.same_in_all_blocks.issuperset(op.inputs):
                 self.same_in_all_blocks.update(op.results)
@@ -194,6 +194,11 @@ class Plan:
             )
 
         return [n for n, arg in enumerate(self.function.body.args) if is_stride(arg, 0)]
+
+
+def is_movable(op: Op) -> bool:
+    """Whether the op can neither fail nor depend on where it runs."""
+    return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
 
 
 def _synchronises(op: Op) -> bool:

@@ -21,6 +21,7 @@ from tilejit.lowering.tiles import Tile
 
 ORDERINGS = {"weak": "", "relaxed": "monotonic"}
 _SHORTEST_ROW_BITS = 3
+_PREFETCHED_BYTES = 512  # of each row; the CPU then follows the rest
 
 
 def ordering_of(op: Op) -> str:
@@ -83,6 +84,7 @@ class Access:
             self.by_elements(data, padding)
             return
         tiles = [self.addresses, self.mask, data]
+        self._prefetch_rows(free)
         with sweep(
             self.ctx, with_lanes(self.bits, range(free)), range(free, self.bits), tiles
         ) as row:
@@ -97,6 +99,15 @@ class Access:
                 self.ctx.b.either(
                     found[1], lambda: found[0].copy(data.address(row), padding), slowly
                 )
+
+    def _prefetch_rows(self, free: int) -> None:
+        """Ask for the start of every row first, so that their cache misses overlap."""
+        size = min(self.element.bytes << free, _PREFETCHED_BYTES)
+        rows = range(free, self.bits)
+        with sweep(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
+            start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
+            for offset in range(0, size, 64):
+                self.ctx.b.prefetch(start.offset(offset), locality=2)
 
     def by_elements(
         self,

@@ -220,6 +220,7 @@ def _fill_job(b: Builder, job: abi.Record, plan: abi.Record, words: V, grid: lis
         "threads",
         "arena_bytes",
         "smallest_chunk",
+        "largest_chunk",
         "spins",
     ):
         job[name] = plan[name]

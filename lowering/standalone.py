@@ -194,7 +194,7 @@ def _packed_launcher(
     job["total"], job["limit"] = grid[0] * grid[1] * grid[2], abi.NO_LIMIT
     job["threads"] = 1 if prints else b.call("tilejit.thread_count", "i64", [])
     job["arena_bytes"], job["spins"] = needs.arena_bytes, needs.spins
-    job["smallest_chunk"] = needs.smallest_chunk
+    job["smallest_chunk"], job["largest_chunk"] = needs.smallest_chunk, abi.NO_LIMIT
     b.call("tilejit.run_job", "void", [job.pointer, b.const("i1", needs.uses_panels)])
     _print_assertions(b, function, job, grid)
     free_fault(b, job)

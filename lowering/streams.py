@@ -1,6 +1,6 @@
 """Prefetches the tile that each load or store will touch next, during whichever loop has time.
 
-A site's next address is guessed from its last two, which covers a loop's next step and the next
+A site's next address is guessed from its last few, which covers a loop's next step and the next
 block alike. Loops offer themselves as they are written. When the kernel is complete, each site's
 prefetches are spread through the busiest loop near it, so that memory works while the core does.
 """
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
+_SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
 _DISTANCE = 4096  # bytes ahead, at least
 _MOST_PER_TRIP = 16
 _LOOPS_CONSIDERED = 16
@@ -59,24 +60,28 @@ class Streams:
         self.b.prologue.append(f"  store i64 0, {variable.slot}")
         return variable
 
-    def visit(self, box: Box) -> None:
-        """Note that the box's memory is touched here."""
+    def visit(self, box: Box) -> V | None:
+        """Note that the box's memory is touched here. Returns the likely step to the next one."""
         size, axes = box.element.bytes, box.axes
         row_bytes, rows = axes[0].size * size, axes[1].size if len(axes) > 1 else 1
         row_lines = max(1, row_bytes // _LINE)
         total = rows * row_lines * _LINE
-        if (
-            not _SMALLEST <= total <= _LARGEST
-            or len(axes) > 2
-            or axes[0].stride.known not in (size, None)
-        ):
-            return
-        last, ahead, row_stride = map(self._lasting, ("last", "ahead", "row_stride"))
-        ahead.set(box.origin + (box.origin - last.get()) * max(1, _DISTANCE // total))
-        last.set(box.origin)
+        smallest = _SMALLEST if rows > 1 else _SMALLEST_ROW
+        adjacent = axes[0].stride.known in (size, None)
+        if not smallest <= total <= _LARGEST or len(axes) > 2 or not adjacent:
+            return None
+        names = "last", "last_step", "step", "ahead", "row_stride"
+        last, last_step, step, ahead, row_stride = map(self._lasting, names)
+        # Only a step that repeats is believed, so that random rows fetch nothing useless.
+        latest = box.origin - last.get()
+        likely = latest.eq(last_step.get()).select(latest, step.get())
+        for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
+            variable.set(value)
+        ahead.set(box.origin + likely * max(1, _DISTANCE // total))
         row_stride.set(axes[-1].stride.value(self.b))
         stream = Stream(ahead, row_stride, row_lines, rows * row_lines)
         self._streams[self.scope].append((len(self._hosts[self.scope]), stream))
+        return likely
 
     def offer(self, index: Index, positions: Sequence[int], work: int) -> None:
         """Call in the body of a loop nest over `positions`, innermost first, with a trip's work."""

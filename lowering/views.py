@@ -78,7 +78,9 @@ def box_of(ctx: Context, op: Op) -> Box:
         present &= start >= 0
         high = (view.shape[along] - start).intrinsic("smin", type.tile[axis])
         axes.append(Axis(bits, stride, b.i64(0), high))
-    return Box(origin, axes, present, type.tensor.element)
+    box = Box(origin, axes, present, type.tensor.element)
+    box.has_fixed_strides = op["view"].op in ctx.plan.hoisted
+    return box
 
 
 def pointers_of(ctx: Context, op: Op) -> tuple[Tile, Tile]:

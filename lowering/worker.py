@@ -12,7 +12,6 @@ from tilejit.lowering.builder import Builder, Unit, V
 
 WORK = "tilejit_work"
 _DEFAULT_MXCSR = 0x1F80
-_CHUNKS_PER_THREAD = 16
 
 
 def define_work(unit: Unit) -> None:
@@ -32,9 +31,7 @@ def define_work(unit: Unit) -> None:
         b.jump_if(thread["fault"].ne(0), done)
         # Chunks shrink towards the end, so that the threads finish together.
         left = (total - job.shared("next")).intrinsic("smax", 0)
-        size = (left.op("udiv", threads * 2)).intrinsic(
-            "smin", total.op("udiv", threads * _CHUNKS_PER_THREAD)
-        )
+        size = left.op("udiv", threads * 2).intrinsic("smin", job["largest_chunk"])
         size = job["spins"].ne(0).select(1, size.intrinsic("smax", job["smallest_chunk"]))
         first = job.update("next", "add", size)
         last = (first + size).intrinsic("smin", total)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import struct
@@ -118,6 +119,8 @@ class Variants:
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
             "smallest_chunk": needs.smallest_chunk,
+            # Progress is counted in whole chunks.
+            "largest_chunk": math.prod(launch.grid) // 200 if launch.progress else abi.NO_LIMIT,
             "spins": needs.spins,
             "blocks_to_share": abi.WORK_TO_SHARE // work,
         }
