@@ -62,7 +62,8 @@ class BoxMask(NamedTuple):
 class Analysis:
     """The lane bits of the indices given to it, `free` of them, are the variables."""
 
-    def __init__(self, b: Builder, free: int) -> None:
+    def __init__(self, b: Builder, free: int, may_be_loose: bool = False) -> None:
+        self.may_be_loose = may_be_loose  # a box may then ignore the rest of its mask
         self.b, self.free = b, free
         self.true = b.const("i1", 1)
         self._found: dict[tuple[Tile, Index], Affine | None] = {}
@@ -155,9 +156,12 @@ class Analysis:
             if first and second:
                 both = first.uniform & second.uniform, first.guard & second.guard
                 return BoxMask(first.limits + second.limits, *both)
-        if isinstance(mask, Map) and mask.name == "cmpi":
-            return self._comparison(mask, index)
-        return None
+        found = (
+            self._comparison(mask, index) if isinstance(mask, Map) and mask.name == "cmpi" else None
+        )
+        if found is None and self.may_be_loose:
+            return BoxMask([], self.true, self.true)
+        return found
 
     def _comparison(self, mask: Map, index: Index) -> BoxMask | None:
         element, sides = mask.operands[0].element, []

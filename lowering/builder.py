@@ -187,8 +187,10 @@ class Builder:
     def unify(self, *operands: Operand) -> list[V]:
         values = [operand for operand in operands if isinstance(operand, V)]
         lanes = max(value.lanes for value in values)
-        return [values[0].like(operand).splat(lanes) if isinstance(operand, V)
-                else self.const(values[0].kind, operand, lanes) for operand in operands]  # fmt: skip
+        kind = values[0].kind
+        return [
+            x.splat(lanes) if isinstance(x, V) else self.const(kind, x, lanes) for x in operands
+        ]
 
     def concatenate(self, parts: Sequence[V]) -> V:
         """Join a power-of-two number of equal vectors."""

@@ -61,9 +61,10 @@ class Linear:
         sums: dict[V | None, int] = {}
         for factor, scale in terms:
             if factor is not None and factor.known is not None:
-                factor, scale = None, scale * factor.known
+                scale *= factor.known
+                factor = None
             sums[factor] = (sums.get(factor, 0) + scale + (1 << 63)) % (1 << 64) - (1 << 63)
-        self.terms = {factor: scale for factor, scale in sums.items() if scale}
+        self.terms: dict[V | None, int] = {factor: scale for factor, scale in sums.items() if scale}
 
     @staticmethod
     def of(value: V | int) -> Linear:

@@ -51,10 +51,8 @@ def lower_kernel(
     b.prologue += [f"  %arena.field = {field}", "  %arena = load ptr, ptr %arena.field"]
     size = ctx.arena.place(arena, ctx.spans.alloca_bytes)
     if size > limits.SCRATCH_BYTES:
-        message = (
-            f"@{function.name} needs {size >> 20:,} MiB of scratch memory for each thread, past the "
-            f"limit of {limits.SCRATCH_BYTES >> 20:,} MiB"
-        )
+        needed, limit = f"{size >> 20:,} MiB", f"{limits.SCRATCH_BYTES >> 20:,} MiB"
+        message = f"each thread needs {needed} of scratch memory, past the limit of {limit}"
         raise UnsupportedError(message, function.location, ["use smaller tiles"])
     return abi.Needs(
         size, min(ctx.work, 1 << 40), ctx.plan.spins, ctx.uses_panels, ctx.spans.alloca_bytes > 0

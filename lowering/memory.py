@@ -108,8 +108,9 @@ def _load(ctx: Context, op: Op) -> None:
     assert isinstance(element, t.Scalar)
     mode = op["view"].view.padding if "view" in op.operands else None
     padding = from_bits(ctx.b, padding_bits(mode, element), element)
-    if given and not ctx.tile(given).depends:
-        padding, given = ctx.scalar(given), None
+    others = ctx.tile(given) if given else None  # what masked lanes get, if not `padding`
+    if others and not others.depends:
+        padding, others = others.first(), None
     tile: Tile
     if box := _view_box(ctx, op, op.result):
         tile = _load_box(ctx, op, box, ctx.b.const("i1", 1), padding, None)
@@ -117,14 +118,17 @@ def _load(ctx: Context, op: Op) -> None:
         tile = Uniform(access.load_one((), padding), element)
     elif found := access.whole_box():
         tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+    elif "mask" in op.operands and (found := access.loose_box()):
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+        others = others or Uniform(padding, element, tile.bits)
     else:
         tile = ctx.new_tile(element, log2(op.result.tile.size))
         access.by_rows(tile, padding)
-    if given:
+    if others:
         if isinstance(tile, Loaded):
             tile.stage()
             tile.is_staged = True
-        tile = Map(V.select, element, [ctx.tile(op["mask"]), tile, ctx.tile(given)])
+        tile = Map(V.select, element, [ctx.tile(op["mask"]), tile, others])
     ctx.work += 20
     define(ctx, op.result, tile)
 

@@ -66,7 +66,7 @@ class Call(NamedTuple):
 
     out: V
     pairs: V
-    count: V
+    length: V
     fresh: V
     rows: V
     columns: V
@@ -91,8 +91,8 @@ class _Product:
     def define(self) -> None:
         b, shape, call = self.b, self.shape, self.call
         whole, depth = shape.m - shape.m % shape.rows, 1 if shape.thin else shape.depth
-        with b.loop(call.count.intrinsic("smax", 1), step=depth) as self.first:
-            self.last = (self.first + depth).intrinsic("smin", call.count)
+        with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
+            self.last = (self.first + depth).intrinsic("smin", call.length)
             with b.loop(call.columns, step=shape.strip) as self.column:
                 with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
                     self.block(row, shape.rows)
@@ -152,7 +152,7 @@ class _Product:
 
     def next_pair_fetcher(self, number: V, stride: V) -> Callable[[V], None]:
         """Fetches the next B, which most likely lies below this one, a whole row at a time."""
-        shape, is_last = self.shape, (number + 1).eq(self.call.count)
+        shape, is_last = self.shape, (number + 1).eq(self.call.length)
         following = PAIR.at(self.call.pairs, is_last.select(number, number + 1))["b"]
         following = following.offset(is_last.select(stride * shape.k, 0))
         row_bytes, trip_bytes = shape.n * shape.size, shape.strip * shape.size * shape.unroll
@@ -169,7 +169,7 @@ class _Product:
         """Fetches a little at a time, because a burst would hold up the loads of B."""
         shape, call = self.shape, self.call
         wraps = self.column + shape.strip >= call.columns
-        later = (number + shape.depth).intrinsic("smin", call.count - 1)
+        later = (number + shape.depth).intrinsic("smin", call.length - 1)
         following = PAIR.at(call.pairs, wraps.select(later, number))
         strip = self.strip_of(following, wraps.select(0, self.column + shape.strip))
         trips = shape.k // shape.unroll

@@ -104,7 +104,8 @@ class Plan:
 
     def _launch_invariant(self) -> dict[Op, None]:
         """The scalar and view ops that give the same in every block, in order."""
-        known, hoisted = set(self.function.body.args), {}
+        known = set(self.function.body.args)
+        hoisted: dict[Op, None] = {}
         self.same_in_all_blocks = set(known)  # tiles too, unlike `known`
         for op in self.function.body.walk():
             if not is_movable(op):

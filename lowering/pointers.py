@@ -42,10 +42,10 @@ class Access:
         """Whether its elements may move together, in any order."""
         return self.bits > 0 and not self.ordering and self.element.bits != 4
 
-    def box(self, index: Index, free: int) -> tuple[Box, V] | None:
+    def box(self, index: Index, free: int, may_be_loose: bool = False) -> tuple[Box, V] | None:
         """The box on the lowest `free` bits, and whether it is right and inside its array."""
         b = self.ctx.b
-        analysis = Analysis(b, free)
+        analysis = Analysis(b, free, may_be_loose)
         address, mask = analysis.affine(self.addresses, index), analysis.box(self.mask, index)
         if address is None or mask is None or (writes(self.op) and NOTHING in address.strides):
             return None
@@ -75,6 +75,13 @@ class Access:
     def whole_box(self) -> tuple[Box, V] | None:
         return (
             self.box(with_lanes(self.bits, range(self.bits)), self.bits) if self.is_plain else None
+        )
+
+    def loose_box(self) -> tuple[Box, V] | None:
+        """A box around a load's lanes. Reading the others is harmless once it is known to fit."""
+        index = with_lanes(self.bits, range(self.bits))
+        return (
+            self.box(index, self.bits, True) if self.is_plain and self.ctx.options.checked else None
         )
 
     def by_rows(self, data: Stored, padding: V | None) -> None:

@@ -15,6 +15,7 @@ from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits, register_kind
 from tilejit.lowering.index import ONE, ZERO, axis_bits, bits_of_value, lane_bits, log2
 from tilejit.lowering.loops import (
+    CHEAP,
     define,
     materialize,
     partial_row,
@@ -113,10 +114,7 @@ def _reduce(ctx: Context, op: Op) -> None:
         if neutral is not None and not many_short_rows:
             tiles = [_accumulate(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
         else:
-            copies = [
-                materialize(ctx, tile, ctx.new_tile(tile.element, tile.bits)) for tile in tiles
-            ]
-            tiles = list(_pairwise(ctx, body, copies, along))
+            tiles = list(_pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
     for result, tile in zip(op.results, tiles, strict=True):
         define(ctx, result, tile)
 
@@ -157,8 +155,27 @@ def _accumulate(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) 
     return partial
 
 
+def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> list[Stored]:
+    """Combine neighbours into new buffers of half the size."""
+    tiles = [
+        materialize(ctx, tile) if tile.cost > 2 * CHEAP else row_major(ctx, tile) for tile in tiles
+    ]
+    bits, across = tiles[0].bits - 1, min(body.widest, tiles[0].bits - 1)
+    others = [n for n in range(bits + 1) if n != along.start]
+    halves = [ctx.new_tile(tile.element, bits) for tile in tiles]
+    with sweep(ctx, with_lanes(bits + 1, others[:across]), others[across:], tiles) as index:
+        ctx.streams.offer(index, others[across:], 8 * len(tiles) << across)
+        sides = (placed(index, [along.start], [side]) for side in (ZERO, ONE))
+        values = body(*([tile.vector(side, 1 << across) for tile in tiles] for side in sides))
+        for half, value in zip(halves, values, strict=True):
+            half.put(tuple(index[n] for n in others), value)
+    return halves
+
+
 def _pairwise(ctx: Context, body: Body, tiles: list[Stored], along: range) -> list[Stored]:
     """Combine neighbours, in place, until the axis is gone. This keeps the operands' order."""
+    if not along:
+        return tiles
     b, bits = ctx.b, tiles[0].bits - 1
     across = min(body.widest, bits)
 
@@ -210,8 +227,8 @@ def _scan(ctx: Context, op: Op) -> None:
                 carry.set(value.shuffle(last))
                 result.put(index, value)
         ctx.work += 4 * (1 + len(inside)) << len(serial)
-    for value, result in zip(op.results, results, strict=True):
-        define(ctx, value, result)
+    for name, result in zip(op.results, results, strict=True):
+        define(ctx, name, result)
 
 
 def _scan_step(body: Body, values: list[V], number: int, axis_mask: int, reverse: bool) -> list[V]:

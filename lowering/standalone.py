@@ -161,7 +161,8 @@ def _packed_launcher(
     grid, (given, lengths) = [size.resize("i64", signed=True) for size in b.args[:3]], b.args[3:]
     with b.when(is_too_big(grid)):
         b.ret(b.i32(abi.BAD_GRID))
-    values, spans = b.stack(f"[{len(function.body.args)} x i64]", "values"), []
+    values = b.stack(f"[{len(function.body.args)} x i64]", "values")
+    spans: list[tuple[V, V, bool]] = []
     unchecked = is_null(lengths)
     for number, parameter in enumerate(signature.parameters):
         value = given.offset(number, "i64").load("i64")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+import tilejit.cpu  # noqa: E402, F401
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 
 Int = ct.Constant[int]
@@ -79,6 +80,18 @@ def test_padded_tails_count_as_if_they_were_computed(spare, monkeypatch):
         expected = (shifted + (shifted + inside).sum(1, keepdims=True))[:, : out.shape[1]]
         marks = ("llvm.prefetch", "@copy_in")
         check(row_statistics, (3,), (x, out, 512), out, expected, monkeypatch, marks)
+
+
+@ct.kernel
+def chosen(x, flags, out):
+    lanes = ct.bid(0) * 64 + ct.arange(64, dtype=ct.int32)
+    ct.scatter(out, lanes, ct.gather(x, lanes, mask=ct.gather(flags, lanes) > 0, padding_value=9))
+
+
+def test_a_mask_made_of_data_keeps_the_vector_load(monkeypatch):
+    x, flags, out = whole_numbers(150), whole_numbers(200), np.zeros(200, np.float32)
+    expected = np.where(flags > 0, np.pad(x, (0, 50), constant_values=9), 9)
+    check(chosen, (4,), (x, flags, out), out, expected, monkeypatch)
 
 
 @ct.kernel
