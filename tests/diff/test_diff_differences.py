@@ -171,6 +171,14 @@ def test_a_loop_that_may_never_end_is_not_dead_code():
     assert tilejit.diff(a, b).verdict == "different"
 
 
+def test_a_dead_loop_with_a_doubtful_step_keeps_its_bounds():
+    a, b = (
+        kernel(f"for %i in ({start} to %c1, step %a) : {I32} {{ continue }}")
+        for start in ("%c0", "%c1")
+    )
+    assert messages(tilejit.diff(a, b)) == ["lower bound of 'for' is 0 in A, 1 in B"]
+
+
 def test_globals_are_compared_by_contents_and_kept_apart():
     def using(first, second, value=1):
         before = (

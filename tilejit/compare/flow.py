@@ -201,7 +201,7 @@ class Flow:
         counter = self.terms.make("counter", step.type, operands, loop=depth, unsigned=unsigned)
         self.values[op.regions[0].args[0]] = counter
         if not step.range or step.range[0] <= 0:
-            operands = [("step", step), ("guard", guard)]
+            operands.append(("guard", guard))  # whether it faults depends on its bounds too
             self.may_hang.append(self.terms.make("for", None, operands, unsigned=unsigned))
         return counter
 
