@@ -323,3 +323,22 @@ def test_a_cutile_finding_names_the_python_lines_through_a_helper():
     for source in ("return ct.load(x", "tile = first_tile(x", "ct.store(out"):
         assert source in str(raised.value)
     assert raised.value.location.line == first_tile.__code__.co_firstlineno + 1
+
+
+def test_a_cutile_spin_lock_is_understood():
+    ct = pytest.importorskip("cuda.tile")
+    import tilejit.cpu
+
+    @ct.kernel
+    def count(lock, out, releases: ct.Constant[bool]):
+        while ct.atomic_cas(lock, 0, 0, 1, memory_order=ct.MemoryOrder.ACQUIRE) == 1:
+            pass
+        ct.store(out, (0,), ct.load(out, (0,), (4,)) + 1)
+        order = ct.MemoryOrder.RELEASE if releases else ct.MemoryOrder.RELAXED
+        ct.atomic_xchg(lock, 0, 0, memory_order=order)
+
+    lock, out = np.zeros(1, np.int32), np.zeros(4, np.int32)
+    ct.launch(None, (5,), count, (lock, out, True))
+    assert out.tolist() == [5] * 4
+    with pytest.raises(tilejit.KernelError, match=r"race: block \(1, 0, 0\) reads .* 'out'"):
+        ct.launch(None, (5,), count, (lock, out, False))
