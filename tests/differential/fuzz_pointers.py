@@ -215,6 +215,18 @@ def atomic(g: Builder, element: str, shape: Shape, limit: int | None) -> Value |
     return g.op(f"{head} : {types([pointers, value, *masks])} -> @", element, shape, token=True)
 
 
+@weighted(EFFECTS, 1)
+def histogram(g: Builder) -> None:
+    """Every block adds into the same few counters, and none looks at them."""
+    shape, element, bins = g.any_shape(), g.pick("i32", "i64"), g.pick(4, 16, 256)
+    base = g.pointer(g.memory(element, None, private=False, own=True), 0, bins - 1)
+    chosen = g.apply("andi", g.value("i32", shape), g.number(bins - 1, "i32", shape))
+    operands = [g.value(element, shape), *[g.value("i1", shape) for _ in range(g.chance(40))]]
+    pointers = g.offset(g.spread(base, shape), chosen)
+    head = f"atomic_rmw_tko relaxed device {pointers}, add, {names(operands)}"
+    g.op(f"{head} : {types([pointers, *operands])} -> @", element, shape, token=True)
+
+
 @weighted(BRANCHES, 1)
 def through_alloca(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
     if element in (F4, E8M0) or not shape or g.chance(50):

@@ -20,7 +20,7 @@ from fuzz_builder import (
 )
 from fuzz_launch import Program
 from fuzz_pointers import Access, any_access, gather, scatter
-from fuzz_reductions import for_head, matmul
+from fuzz_reductions import for_head, long_rows, matmul
 from fuzz_tiles import combine, derive
 from fuzz_views import any_place, block_place, observe, read, readable, write
 from op_values import INTS
@@ -212,6 +212,8 @@ def generate(random: Random, wild: bool = False, most_lines: float = math.inf) -
 def _any_program(g: Builder) -> Program:
     if g.chance(15):
         matmul(g)
+    elif g.chance(12):
+        long_rows(g)
     else:
         for _ in range(g.pick(0, 0, 0, 1, 2)):
             g.pick(*EFFECTS)(g)

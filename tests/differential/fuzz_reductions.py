@@ -12,6 +12,7 @@ from fuzz_builder import (
     FLOATS,
     MOST_ELEMENTS,
     Builder,
+    Memory,
     Shape,
     Value,
     names,
@@ -19,8 +20,8 @@ from fuzz_builder import (
     weighted,
 )
 from fuzz_pointers import Access, any_access, gather
-from fuzz_tiles import combine, convert_plainly, piece_of
-from fuzz_views import block_place, make_view, observe, ragged, read, write
+from fuzz_tiles import combine, convert_plainly, derive, piece_of
+from fuzz_views import block_place, make_view, observe, ragged, read, readable, write
 from op_values import INTS, limits_of
 
 EXACT_UP_TO = {"f16": 2048, "bf16": 256, "f32": 1 << 24, "f64": 1 << 24}
@@ -69,8 +70,8 @@ def fold(
     return results
 
 
-def _simple(g: Builder, name: str, element: str, shape: Shape, dim: int, limit: int | None):
-    """One commutative op. Returns the operand too."""
+def _simple(g: Builder, name: str, element: str, shape: Shape, dim: int, limit, source=None):
+    """One commutative op, on a tile from `source`. Returns that operand too."""
     if element in INTS:
         op = g.pick("addi", "addi", "muli", "maxi", "mini", "andi", "ori", "xori")
         options = g.pick("signed", "unsigned") if op in ("maxi", "mini") else ""
@@ -79,7 +80,7 @@ def _simple(g: Builder, name: str, element: str, shape: Shape, dim: int, limit: 
         op = g.pick(*["addf"] * 4 * (room > 0), "maxf", "maxf", "minf", "mulf")
         options = g.pick("", "propagate_nan") if op in ("maxf", "minf") else ""
         limit = {"addf": min(room, 64), "mulf": 1}.get(op, limit)
-    value = g.value(element, shape, limit)
+    value = (source or g.value)(element, shape, limit)
     identity = {"mul": 1, "and": -1}.get(op[:3], 0)
     identity = _extreme(element, op, options) if op[:3] in ("max", "min") else identity
 
@@ -158,6 +159,44 @@ def normalise(g: Builder, element: str, shape: Shape, limit: int | None) -> Valu
     total, value = _simple(g, "reduce", element, shape, dim, None)
     total = g.rearrange("reshape", total, (*shape[:dim], 1, *shape[dim + 1 :]))
     return combine(g, value, g.rearrange("broadcast", total, shape))
+
+
+def long_rows(g: Builder) -> None:
+    """A whole kernel's worth: long rows that end in padding are changed, reduced and stored."""
+    element = g.pick("f32", "f32", "i32", g.pick(*FLOATS, *INTS))
+    shape = (*g.pick((), (), (1,), (2,), (8,)), g.pick(256, 512, 1024))
+    dim, lengths = len(shape) - 1, [g.between(1, shape[-1]), g.pick(1, 63, 64, 128, shape[-1])]
+
+    def inside() -> Value:
+        line = g.spread(g.op("iota : @", "i32", shape[-1:]), shape, dim)
+        end = g.number(g.pick(lengths[0], *lengths), "i32", shape)
+        return g.compare(g.pick("less_than", "less_than", "greater_than", "equal"), line, end)
+
+    def place(memory: Memory, padded: bool):
+        extents = [*(ragged(g, n, 1) for n in shape[:-1]), g.pick(lengths[0], *lengths)]
+        view = make_view(g, memory, shape, extents, padded=padded, exact=True)
+        return view, [g.constant(0)] * len(shape)
+
+    def row(element: str, shape: Shape, limit: int | None) -> Value:
+        memory = readable(g, element, limit)
+        if g.chance(30):
+            value = gather(g, any_access(g, memory, shape), limit)
+        else:
+            value = read(g, *place(memory, padded=True))
+        g.pool.append(value._replace(limit=limit))
+        if g.chance(30):
+            value = g.select(inside(), value, g.value(element, shape, limit))
+        if not limit and g.chance(40):
+            value = combine(g, value, row(element, shape, limit))
+        return value
+
+    total, value = _simple(g, "reduce", element, shape, dim, None, row)
+    for _ in range(g.between(0, 2)):
+        spread = g.rearrange("broadcast", g.rearrange("reshape", total, (*shape[:-1], 1)), shape)
+        value = derive(g, value) if g.chance(25) else combine(g, value, spread)
+        g.pool.append(value)
+    observe(g, total)
+    write(g, *place(g.memory(element, None, private=True), padded=False), value)
 
 
 def _multiply(g: Builder, a: Value, b: Value, acc: Value, *scales: Value) -> Value:
