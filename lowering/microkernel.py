@@ -48,7 +48,13 @@ class Shape(NamedTuple):
 
     @property
     def unroll(self) -> int:
-        return min(_UNROLL, self.k)
+        return min(1 if self.thin and self.vectors > 1 else _UNROLL, self.k)
+
+    @property
+    def streams_b(self) -> bool:
+        """Whether a strip of B is too big for the L1 cache, and is worth prefetching into it."""
+        depth = self.k * (self.depth if self.long else 1)
+        return not self.thin and self.vectors > 2 and depth * self.strip * self.size > 16 << 10
 
     def for_few_rows(self) -> Shape:
         return self._replace(thin=True, rows=min(self.m, 4))
@@ -125,30 +131,42 @@ class _Product:
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
         b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
         a, strip = pair["a"].offset(row * a_stride), self.strip_of(pair, self.column)
+        # The short last block is a small part of the work, so it is not worth its compile time.
+        unroll = shape.unroll if rows == shape.rows else 1
+        fetch_far: Callable[[V], None] | None = None
         if shape.thin:
-            prefetch = self.next_pair_fetcher(number, b_stride)
-        else:
-            prefetch = self.next_strip_fetcher(number, row, a.offset(a_stride * shape.rows))
-        with b.loop(shape.k // shape.unroll) as trip:
-            values, start = [total.get() for total in sums], trip * shape.unroll
+            fetch_far = self.next_pair_fetcher(number, b_stride)
+        elif shape.long and rows == shape.rows:
+            fetch_far = self.next_strip_fetcher(number, row, a.offset(a_stride * shape.rows))
+        trips, row_bytes = shape.k // unroll, shape.strip * shape.size
+        following = PAIR.at(
+            self.call.pairs, (number + 1 < self.last).select(number + 1, self.first)
+        )
+        following_strip = self.strip_of(following, self.column)
+        with b.loop(trips) as trip:
+            if fetch_far:  # first: at the end, LLVM would move every load above it, and spill them
+                fetch_far(trip)
+            values, start = [total.get() for total in sums], trip * unroll
             a_here, b_here = a.offset(start, kind), strip.offset(start * b_stride)
-            for k in range(shape.unroll):
+            b_next = trip.eq(trips - 1).select(following_strip, b_here.offset(b_stride * unroll))
+            for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [
                     b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(shape.vectors)
                 ]
+                if shape.streams_b and unroll > 1:
+                    self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
                 for i in range(rows):
                     factor = a_here.offset(a_stride * i).offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
                         at = i * shape.vectors + j
                         values[at] = factor.intrinsic("fmuladd", vector, values[at])
-            prefetch(trip)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
 
-    def fetch(self, start: V, size: int) -> None:
+    def fetch(self, start: V, size: int, locality: int = 2) -> None:
         for offset in range(0, size, LINE):
-            self.b.prefetch(start.offset(offset), locality=2)
+            self.b.prefetch(start.offset(offset), locality=locality)
 
     def next_pair_fetcher(self, number: V, stride: V) -> Callable[[V], None]:
         """Fetches the next B, which most likely lies below this one, a whole row at a time."""
@@ -181,8 +199,6 @@ class _Product:
         self.wish.set(moved.compare("ult", call.wishes_end).select(moved, call.wishes_end))
 
         def prefetch(trip: V) -> None:
-            if not shape.long:
-                return
             self.fetch(strip.offset(trip * share), share)
             self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself

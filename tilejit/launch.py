@@ -53,13 +53,13 @@ def write_output(text: str) -> None:
         sys.stdout.flush()
 
 
-def _verb(op: Op) -> str:
+def verb(op: Op) -> str:
     return "updates" if "atomic" in op.name else "writes" if writes(op) else "reads"
 
 
 def out_of_bounds(op: Op, block: Grid, address: int, buffer: Buffer | None) -> KernelError:
     """`buffer` is the one that the pointer derives from, if that is known."""
-    start = f"out of bounds: block {block} {_verb(op)}"
+    start = f"out of bounds: block {block} {verb(op)}"
     if buffer is None:
         place = f"address {address % (1 << 64):#x}, which is in none of the launch's arrays"
         return KernelError(f"{start} {place}", op.location)
@@ -74,11 +74,11 @@ def out_of_bounds(op: Op, block: Grid, address: int, buffer: Buffer | None) -> K
 
 
 def read_only(op: Op, block: Grid, buffer: Buffer) -> KernelError:
-    return KernelError(f"block {block} {_verb(op)} {buffer.name}, which is read-only", op.location)
+    return KernelError(f"block {block} {verb(op)} {buffer.name}, which is read-only", op.location)
 
 
 def misaligned(op: Op, block: Grid, address: int) -> KernelError:
-    message = f"block {block} {_verb(op)} address {address:#x}, which is not aligned for an atomic"
+    message = f"block {block} {verb(op)} address {address:#x}, which is not aligned for an atomic"
     return KernelError(message, op.location)
 
 

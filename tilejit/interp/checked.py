@@ -20,7 +20,7 @@ from tilejit.ir.effects import Effects, is_pointer, writes
 from tilejit.ir.nodes import Block, Function, Module, Op
 from tilejit.ir.table import OPS
 from tilejit.launch import Launch
-from tilejit.launch import _verb as verb
+from tilejit.launch import verb as verb
 
 # Operands that must be defined in every lane, and what an undefined one would do.
 _DECISIVE = {

@@ -15,7 +15,7 @@ from tilejit.interp.numbers import Array
 from tilejit.interp.views import Lanes
 from tilejit.ir.nodes import Op
 from tilejit.launch import Buffer, Grid
-from tilejit.launch import _verb as verb
+from tilejit.launch import verb as verb
 
 RECTANGLES_IN_ACCESS = 256  # a more scattered access is drawn in coarser cells
 RECTANGLES_IN_TRACE = 200_000  # past this, a block's accesses from one line share one outline
