@@ -152,7 +152,7 @@ def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
     for position, (arg, initial) in enumerate(pairs):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
-        elif product := ctx.plan.long_product(op, position):
+        elif product := ctx.plan.long_products.get(arg):
             slots.append(ProductSlot(ctx, product, initial))
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
             slots.append(MovingSlot(ctx, arg, initial))

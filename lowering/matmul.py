@@ -184,7 +184,7 @@ class LongProduct:
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
-        shape = shape._replace(long=True)
+        shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))

@@ -31,6 +31,7 @@ class Shape(NamedTuple):
     rows: int
     a_in_place: bool = False  # if not, A is packed by rows
     long: bool = False  # a K loop, whose operands come from beyond the L2 cache
+    apart: bool = False  # each pair is summed from zero, and then added to the rest
     thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
 
     @property
@@ -117,7 +118,18 @@ class _Product:
         offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(shape.vectors))
         places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
-        with b.when(~self.call.fresh | self.first.ne(0)):
+        is_new = self.call.fresh & self.first.eq(0)
+        if shape.apart:
+            with b.when(is_new):
+                for place in places:
+                    place.store(b.const(kind, 0, lanes))
+            with b.loop(self.last, self.first) as number:
+                self.add_pair(number, row, sums)
+                for total, place in zip(sums, places, strict=True):
+                    place.store(place.load(kind, lanes) + total.get())
+                    total.set(0)
+            return
+        with b.when(~is_new):
             for total, place in zip(sums, places, strict=True):
                 total.set(place.load(kind, lanes))
         with b.loop(self.last, self.first) as number:

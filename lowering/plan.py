@@ -38,6 +38,13 @@ class Plan:
         self._find_users(ops)
         self.addresses = self._address_arithmetic(ops)
         self.hoisted = self._launch_invariant()
+        self.summed_apart: set[Op] = set()
+        self.long_products = {
+            arg: self._long_product(op, position)
+            for op in ops
+            if op.name == "for"
+            for position, arg in enumerate(carried_arguments(op))
+        }
         self.spins = any(_synchronises(op) and self._in_open_loop(op) for op in ops)
 
     def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
@@ -161,23 +168,37 @@ class Plan:
                 value = moved
         return True
 
-    def long_product(self, loop: Op, position: int) -> Op | None:
-        """The `mmaf` that alone reads and advances a carried accumulator, if there is one."""
+    def _long_product(self, loop: Op, position: int) -> Op | None:
+        """The `mmaf` that alone advances a carried accumulator, which nothing else reads.
+
+        That is `acc = mma(a, b, acc)`, or `acc += mma(a, b, 0)`, whose `addf` it then absorbs.
+        """
         arg, body = carried_arguments(loop)[position], loop.regions[0]
-        if loop.name != "for" or self.exits[loop] != body.ops[-1:] or len(self.users[arg]) != 1:
+        if self.exits[loop] != body.ops[-1:] or len(self.users[arg]) != 1:
             return None
-        (product,), end = self.users[arg], body.ops[-1]
-        fits = (
-            product.name == "mmaf"
-            and self.block_of[product] is body
-            and product.inputs.count(arg) == 1
-            and product["acc"] is arg
+        (step,), end = self.users[arg], body.ops[-1]
+        if not (
+            step.name in ("mmaf", "addf")
+            and self.block_of[step] is body
+            and step.inputs.count(arg) == 1
             and len(arg.shape) == 2
-            and arg.element is not t.F16  # which must round at every step
-            and self.users[product.result] == [end]
-            and [n for n, v in enumerate(end.inputs) if v is product.result] == [position]
-        )
-        return product if fits else None
+            and arg.tile.size > 1
+            and arg.element in (t.F32, t.F64)  # f16 must round at every step
+            and self.users[step.result] == [end]
+            and [n for n, v in enumerate(end.inputs) if v is step.result] == [position]
+        ):
+            return None
+        if step.name == "mmaf":
+            return step if step["acc"] is arg else None
+        term = step["rhs" if step["lhs"] is arg else "lhs"]
+        plain = step.attrs["rounding_mode"] == "nearest_even" and not step.attrs["flush_to_zero"]
+        if not (plain and term.op and term.op.name == "mmaf" and _is_zero(term.op["acc"])):
+            return None
+        if self.block_of[term] is not body or self.users[term] != [step]:
+            return None
+        self.dead.add(step)
+        self.summed_apart.add(term.op)
+        return term.op
 
     def stride_parameters(self) -> list[int]:
         """The parameters that may be strides, and so are worth a variant when they are 1."""
@@ -200,6 +221,12 @@ class Plan:
 def is_movable(op: Op) -> bool:
     """Whether the op can neither fail nor depend on where it runs."""
     return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
+
+
+def _is_zero(value: Value) -> bool:
+    while value.op and value.op.name in _RESHAPING:
+        value = value.op.inputs[0]
+    return bool(value.op and value.op.name == "constant" and value.op.attrs["value"].bits == (0,))
 
 
 def _synchronises(op: Op) -> bool:

@@ -53,6 +53,26 @@ def test_long_products_with_thin_and_ragged_edges(dtype, order, monkeypatch):
         check(product, grid, (a, b, out, 32, 128, 16), out, expected, monkeypatch, marks)
 
 
+@ct.kernel
+def summed_products(a, b, out, start: ct.Constant[float]):
+    total = ct.full((16, 64), start, ct.float32)
+    for k in range(ct.cdiv(a.shape[1], 16)):
+        total += ct.load(a, (0, k), (16, 16), padding_mode=ZERO) @ ct.load(
+            b, (k, 0), (16, 64), padding_mode=ZERO
+        )
+    ct.store(out, (0, 0), total)
+
+
+@pytest.mark.parametrize("rows", [1, 13])
+@pytest.mark.parametrize("start", [0.0, 2.0**24])
+def test_a_sum_of_products_rounds_after_each_one(rows, start, monkeypatch):
+    a, b, out = whole_numbers(rows, 1000), whole_numbers(1000, 50), np.zeros((rows, 50), np.float32)
+    expected = np.full_like(out, start)
+    for k in range(0, 1000, 16):
+        expected += a[:, k : k + 16] @ b[k : k + 16]
+    check(summed_products, (1,), (a, b, out, start), out, expected, monkeypatch, ["%pairs"])
+
+
 def test_packed_tiles_do_not_outlive_their_launch():
     a, b, out = whole_numbers(256, 256), whole_numbers(256, 256), np.zeros((256, 256), np.float32)
     for _ in range(3):
