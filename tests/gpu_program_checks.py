@@ -114,6 +114,11 @@ def test_matmul_rounds_to_tf32_where_the_program_allows_it():
         torch.set_float32_matmul_precision("highest")
 
 
+def test_an_f16_product_is_the_f32_one_rounded_once():
+    a, b = torch.randn(2, 128, 128, device="cuda", dtype=torch.half)
+    assert torch.equal(a @ b, (a.float() @ b.float()).half())
+
+
 def test_layer_norm_sums_narrow_gradients_in_32_bits():
     layer = torch.nn.LayerNorm(16, device="cuda", dtype=torch.bfloat16)
     layer(torch.randn(4096, 16, device="cuda", dtype=torch.bfloat16)).sum().backward()

@@ -49,18 +49,22 @@ def _tf32_allowed() -> bool:
 
 
 def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callable[..., Any]:
-    """Adds `out_dtype`, which only CUDA has, and tf32 inputs where the program allows them."""
+    """As on CUDA: `out_dtype`, tf32 where the program allows it, and f16 summed as f32 is."""
 
     @functools.wraps(multiply)
     def product(*args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+        def matrices_are(dtype: Any) -> bool:
+            given = len(args) > max(matrices)
+            return given and all(_on_gpu_as(args[n], dtype) and args[n].ndim > 1 for n in matrices)
+
         operands = list(args)
         if out_dtype is not None:
-            operands = [x.to(out_dtype) for x in operands]
-        elif (
-            _tf32_allowed()
-            and len(args) > max(matrices)
-            and all(_on_gpu_as(args[n], torch.float32) and args[n].ndim > 1 for n in matrices)
-        ):
+            operands = [x.to(out_dtype) for x in args]
+        elif matrices_are(torch.float16) and not kwargs and not torch.is_autocast_enabled("cpu"):
+            wide = [x.float() if _on_gpu_as(x, torch.float16) else x for x in args]
+            if not any(getattr(x, "dtype", None) is torch.float16 for x in wide):
+                return multiply(*wide).half()
+        elif matrices_are(torch.float32) and _tf32_allowed():
             for n in matrices:
                 operands[n] = _rounded_to_tf32(args[n])
         return multiply(*operands, **kwargs)
