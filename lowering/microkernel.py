@@ -149,7 +149,7 @@ class _Product:
         if shape.thin:
             fetch_far = self.next_pair_fetcher(number, b_stride)
         elif shape.long and rows == shape.rows:
-            fetch_far = self.next_strip_fetcher(number, row, a.offset(a_stride * shape.rows))
+            fetch_far = self.next_strip_fetcher(number, row, a, a_stride)
         trips, row_bytes = shape.k // unroll, shape.strip * shape.size
         following = PAIR.at(
             self.call.pairs, (number + 1 < self.last).select(number + 1, self.first)
@@ -195,7 +195,7 @@ class _Product:
 
         return prefetch
 
-    def next_strip_fetcher(self, number: V, row: V, next_a: V) -> Callable[[V], None]:
+    def next_strip_fetcher(self, number: V, row: V, a: V, a_stride: V) -> Callable[[V], None]:
         """Fetches a little at a time, because a burst would hold up the loads of B."""
         shape, call = self.shape, self.call
         wraps = self.column + shape.strip >= call.columns
@@ -206,7 +206,7 @@ class _Product:
         # Each block of rows fetches its share of the next strip of B.
         share = shape.strip * shape.size * shape.unroll >> log2(max(1, shape.m // shape.rows))
         strip = strip.offset(row.op("udiv", shape.rows) * (share * trips))
-        wishes = self.wish.get()
+        next_a, wishes = a.offset(a_stride * shape.rows), self.wish.get()
         moved = wishes.offset(trips, "ptr")
         self.wish.set(moved.compare("ult", call.wishes_end).select(moved, call.wishes_end))
 
@@ -215,6 +215,13 @@ class _Product:
             self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
+            elif shape.n == shape.strip:  # then no earlier strip has brought A in
+                offset = (
+                    trip * a_stride
+                    if trips <= 8
+                    else (trip & 7) * a_stride + (trip >> 3) * 2 * LINE
+                )
+                self.fetch(next_a.offset(offset), 2 * LINE)
 
         return prefetch
 
