@@ -17,7 +17,8 @@ def double(xs, out):
     ct.store(out, (0,), ct.load(xs[1], (0,), (4,)) * 2)
 
 x, out = np.arange(4.0), np.zeros(4)
-assert "torch" not in sys.modules and "cupy" not in sys.modules
+assert "torch" not in sys.modules or ct.__version__ == "1.4.0"  # which imports it itself
+assert not {"cupy", "tilejit.cutile.torch_device"} & set(sys.modules)
 ct.launch(None, (1,), double, ([out, x], out))
 tuned = ct.tune.exhaustive_search([1], None, lambda n: (n,), double, lambda n: ([x, x], out),
                                   quiet=True)
@@ -37,6 +38,7 @@ def mac(tmp_path):
     """cuda-tile as a Mac gets it: the Python files, and no extension that it can load."""
     copy = tmp_path / "cuda" / "tile"
     shutil.copytree(os.path.dirname(ct.__file__), copy, ignore=shutil.ignore_patterns("*.so"))
+    (tmp_path / "torch.py").write_text("raise ImportError")  # it is optional, and slow to import
     return copy
 
 
