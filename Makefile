@@ -22,7 +22,7 @@ test: .venv-test/ready
 
 # Adds the large packages without which some tests skip.
 test-env: .venv-test/ready
-	.venv-test/bin/python -m pip install --quiet -e '.[bench]' $(TORCH)
+	.venv-test/bin/python -m pip install --quiet --no-compile -e '.[bench]' $(TORCH)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -37,9 +37,11 @@ clean:
 	rm -rf .venv-demo .venv-test .venv-lint .venv-bench build tilejit.egg-info
 
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
+# Python compiles the few modules that are imported; pip would compile them all, for minutes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .venv-%/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet $(PACKAGES_$*)
+	.venv-$*/bin/python -m pip install --quiet --no-compile $(PACKAGES_$*)
 	@touch $@

@@ -16,6 +16,9 @@ def _small_arrays(work: str) -> list[np.ndarray]:
 
 
 def first_tilejit_call(work: str) -> float:
+    """Off the clock, like `import numba` on the other side, is only the loading of libraries."""
+    import llvmlite.binding  # noqa: F401
+
     import tilejit.cpu  # noqa: F401
     from examples.gemm import gemm
     from examples.softmax import softmax
