@@ -1,10 +1,17 @@
-"""Keeps the tests, and every process that they start, out of the user's own cache."""
+"""Keeps the tests, and the processes that they start, independent of how they were run."""
 
 import os
+import signal
 import tempfile
+import threading
 
 
 def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="tilejit-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     os.environ["TILEJIT_CACHE_DIR"] = folder.name
+    os.environ.pop("PYTEST_ADDOPTS", None)  # some tests run pytest themselves
+    # A shell's background job ignores Ctrl-C, and so would the tests that send it.
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
