@@ -201,13 +201,13 @@ def store(g: Builder) -> None:
     scatter(g, any_access(g, g.memory(value.element, None, private=True), value.shape), value)
 
 
-@weighted(BRANCHES, 1)
+@weighted(BRANCHES, 4)
 def atomic(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
     if limit or element not in ("i32", "i64", *FLOATS):
         return None
     pointers, mask = any_access(g, g.memory(element, None, private=True), shape)
     value, masks = g.value(element, shape), [mask] * bool(mask)
-    modes = (*INTEGER_MODES, "cas") if element in INTS else ("addf",)
+    modes = (*INTEGER_MODES, *["cas"] * 4) if element in INTS else ("addf",)
     mode = g.pick(*modes, *["xchg"] * (element[-2:] != "16"))
     name, second = ("cas", g.value(element, shape)) if mode == "cas" else ("rmw", mode)
     order = g.pick("relaxed", "acq_rel")
