@@ -185,6 +185,8 @@ class LongProduct:
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
+        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > _FEW_ROWS:
+            shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
@@ -203,7 +205,7 @@ class LongProduct:
                 self.wishes.add(operand.load.box, operand.load.box.origin + step * self.batch)
 
         for side, operand, in_place, buffer in (
-            ("a", left, b.const("i1", 1), self.private[0]),
+            ("a", left, b.const("i1", shape.a_in_place), self.private[0]),
             ("b", right, thin, self.private[1]),
         ):
             private = buffer.touch().offset(self.slots.get() * operand.size)

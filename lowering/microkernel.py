@@ -45,7 +45,13 @@ class Shape(NamedTuple):
     @property
     def depth(self) -> int:
         """How many pairs go through the registers at a time."""
-        return max(1, _DEPTH_BYTES // self.size // self.k)
+        row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
+        return max(1, row_bytes // self.size // self.k)
+
+    @property
+    def has_narrow_strips(self) -> bool:
+        """As with AVX2 and NEON. At half the depth, such a strip stays in the L1 cache."""
+        return self.strip * self.size <= LINE
 
     @property
     def unroll(self) -> int:

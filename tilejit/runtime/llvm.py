@@ -97,12 +97,14 @@ def _machine(target: Target, level: int = 2) -> Any:
     )
 
 
-def _optimized(text: str, target: Target) -> Any:
+def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     """Loops arrive vectorised and fused, so a few clean-up passes do what -O2 would."""
     machine = _machine(target)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
+    if skip_passes:
+        return module
     with (
         llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder,
         llvm.create_new_module_pass_manager() as passes,
@@ -128,7 +130,7 @@ def assembly(text: str, target: Target) -> str:
 
 def object_code(text: str, target: Target, quickly: bool = False) -> bytes:
     """With `quickly`, for code that is not hot, compile sooner and run slower."""
-    with _lock, _optimized(text, target) as module:
+    with _lock, _optimized(text, target, quickly) as module:
         return bytes(_machine(target, 0 if quickly else 2).emit_object(module))
 
 
