@@ -97,6 +97,18 @@ def _machine(target: Target, level: int = 2) -> Any:
     )
 
 
+@functools.cache
+def _passes() -> Any:
+    """Made once, because making one for each kernel leaks about 9 KB."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    return passes
+
+
 def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     """Loops arrive vectorised and fused, so a few clean-up passes do what -O2 would."""
     machine = _machine(target)
@@ -105,16 +117,8 @@ def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     module.verify()
     if skip_passes:
         return module
-    with (
-        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder,
-        llvm.create_new_module_pass_manager() as passes,
-    ):
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, builder)
+    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
+        _passes().run(module, builder)
     return module
 
 
