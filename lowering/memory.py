@@ -75,6 +75,10 @@ def _load_box(
     return tile
 
 
+def _stored_value(store: Op) -> Value:
+    return store["tile" if "view" in store.operands else "value"]
+
+
 def next_store(ctx: Context, product: Op) -> Box | None:
     """Where the first store after the product's loop will write, if that is known before it."""
     loop = ctx.plan.loop_of[product]
@@ -84,7 +88,7 @@ def next_store(ctx: Context, product: Op) -> Box | None:
     store = next((op for op in following if op.name in ("store_view_tko", "store_ptr_tko")), None)
     if store is None:
         return None
-    data = store["tile" if "view" in store.operands else "value"]
+    data = _stored_value(store)
     place = [value for value in store.inputs if value is not data and value.type is not t.TOKEN]
     if data.tile.size == 1 or data.element.bits == 4 or not all(map(ctx.lower_early, place)):
         return None
@@ -154,7 +158,7 @@ def _store_box(
 
 @lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
 def _store(ctx: Context, op: Op) -> None:
-    value = op["tile" if "view" in op.operands else "value"]
+    value = _stored_value(op)
     tile = ctx.tile(value)
     if box := _view_box(ctx, op, value):
         _store_box(ctx, op, tile, box, ctx.b.const("i1", 1), None)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import carried_arguments
+from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 
@@ -51,17 +51,10 @@ class Uses:
 
     def _connect(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for op in block.ops:
-            if op.name in ("for", "loop"):
-                self._flow(op.operands["initValues"], carried_arguments(op))
-                if op.name == "for":
-                    self._flow(carried_arguments(op), op.results)
-            elif op.name == "continue" and loop:
-                self._flow(op.inputs, carried_arguments(loop))
-            elif op.name == "break" and loop:
-                self._flow(op.inputs, loop.results)
-            elif op.name == "yield" and parent and parent.name == "if":
-                self._flow(op.inputs, parent.results)
-            elif op.name == "assume":
+            branch = parent if parent and parent.name == "if" else None
+            for sources, targets in control_edges(op, branch, loop):
+                self._flow(sources, targets)
+            if op.name == "assume":
                 self._flow(op.inputs, op.results)
             for region in op.regions:
                 self._connect(region, op, op if op.name in ("for", "loop") else loop)

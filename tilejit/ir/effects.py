@@ -62,17 +62,9 @@ class Effects:
 
     def _connect(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for op in block.ops:
-            if op.name in ("for", "loop"):
-                initial = op.operands["initValues"]
-                self._flow(initial, carried_arguments(op))
-                if op.name == "for":
-                    self._flow(carried_arguments(op), op.results)
-            elif op.name == "continue" and loop:
-                self._flow(op.inputs, carried_arguments(loop))
-            elif op.name == "break" and loop:
-                self._flow(op.inputs, loop.results)
-            elif op.name == "yield" and parent:
-                self._flow(op.inputs, parent.results)
+            if edges := control_edges(op, parent, loop):
+                for sources, targets in edges:
+                    self._flow(sources, targets)
             elif op.name in ("get_global", "alloca", "int_to_ptr"):
                 made: dict[str, Origin] = {"get_global": op.attrs.get("name"), "alloca": op}
                 self.origins[op.result] = {made.get(op.name)}
@@ -80,6 +72,20 @@ class Effects:
                 self._flow(op.inputs, op.results * len(op.inputs))
             for region in op.regions:
                 self._connect(region, op, op if op.name in ("for", "loop") else loop)
+
+
+def control_edges(
+    op: Op, parent: Op | None, loop: Op | None
+) -> list[tuple[list[Value], list[Value]]]:
+    """The values that a loop or a terminator passes on, and those that receive them."""
+    if op.name in ("for", "loop"):
+        carried = carried_arguments(op)
+        return [(op.operands["initValues"], carried)] + [(carried, op.results)] * (op.name == "for")
+    if op.name == "continue" and loop:
+        return [(op.inputs, carried_arguments(loop))]
+    if op.name == "break" and loop:
+        return [(op.inputs, loop.results)]
+    return [(op.inputs, parent.results)] if op.name == "yield" and parent else []
 
 
 def carried_arguments(loop: Op) -> list[Value]:
