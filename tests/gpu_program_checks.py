@@ -114,9 +114,15 @@ def test_matmul_rounds_to_tf32_where_the_program_allows_it():
         torch.set_float32_matmul_precision("highest")
 
 
-def test_an_f16_product_is_the_f32_one_rounded_once():
-    a, b = torch.randn(2, 128, 128, device="cuda", dtype=torch.half)
-    assert torch.equal(a @ b, (a.float() @ b.float()).half())
+def test_an_f16_product_is_summed_in_order_in_f32_and_rounded_once():
+    a = torch.randn(2, 64, 1100, device="cuda", dtype=torch.half, requires_grad=True)
+    b = torch.randn(1100, 64, device="cuda", dtype=torch.half)
+    left, right = (x.detach().float().cpu().numpy() for x in (a, b))
+    sums = (left[..., None] * right).cumsum(axis=2)[:, :, -1]
+    product = a @ b
+    assert (product.detach().cpu().numpy() == sums.astype("float16")).all()
+    product.sum().backward()
+    torch.testing.assert_close(a.grad[1, 5], b.float().sum(1).half(), atol=1e-3, rtol=1e-3)
 
 
 def test_layer_norm_sums_narrow_gradients_in_32_bits():

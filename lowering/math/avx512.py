@@ -8,7 +8,6 @@ from tilejit.lowering.builder import Operand, V, bits_of
 
 _CURRENT_MODE = 4
 _EMBEDDED_MODES = {"negative_inf": 9, "positive_inf": 10}
-_TAKE_NO_MODE = ("rcp14", "rsqrt14")
 
 
 def _by_register(emit: Callable[..., V], values: Sequence[V], least_bits: int = 128) -> V:
@@ -38,10 +37,9 @@ def instruction(name: str, *operands: Operand, control: int | None = None) -> V:
         if name != "fixupimm":  # its first operand already fills the lanes that a mask skips
             args.append(first.like(0))
         args.append(b.const(f"i{max(first.lanes, 8)}", -1))
-        if first.lanes * first.bits == 512 and name not in _TAKE_NO_MODE:
+        if first.lanes * first.bits == 512:
             args.append(b.i32(_CURRENT_MODE))
-        masked = "" if name in _TAKE_NO_MODE else "mask."
-        callee = f"llvm.x86.avx512.{masked}{name}.{_packed(first)}"
+        callee = f"llvm.x86.avx512.mask.{name}.{_packed(first)}"
         return b.call(callee, first.kind, args, first.lanes, pure=True)
 
     return _by_register(emit, b.unify(*operands))
@@ -50,7 +48,12 @@ def instruction(name: str, *operands: Operand, control: int | None = None) -> V:
 def fix_up(result: V, x: V, **answers: str) -> V:
     """Replace the result where `x` is a special value, as in `fix_up(y, x, zero="inf")`."""
     classes = ("quiet_nan", "signalling_nan", "zero", "one", "minus_inf", "inf", "negative")
-    codes = {"x": 1, "nan": 3, "-inf": 4, "inf": 5, "signed_inf": 6, "0": 8}
+    codes = {
+        "x": 1,
+        "nan": 3,
+        "-inf": 4,
+        "inf": 5,
+    }
     table = sum(codes[answer] << 4 * classes.index(name) for name, answer in answers.items())
     return instruction("fixupimm", result, x, x.b.const(f"i{x.bits}", table), control=0)
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 
 from tilejit.lowering.builder import V
-from tilejit.lowering.math import avx512
 from tilejit.lowering.math.basics import (
     at_least,
     at_most,
@@ -34,11 +33,8 @@ _DECISIVE = 2.0**70  # any base but 1 overflows or vanishes by this power
 
 
 def rsqrt(x: V) -> V:
-    if not (x.b.target.avx512 and x.bits == 32):
-        return 1 / x.intrinsic("sqrt")
-    guess = avx512.instruction("rsqrt14", x)
-    refined = mul_add(guess * 0.5, mul_add(-(x * guess), guess, 1), guess)
-    return avx512.fix_up(refined, x, zero="signed_inf", inf="0")
+    """Not the CPU's own estimate, whose bits differ between makers."""
+    return 1 / x.intrinsic("sqrt")
 
 
 def float_power(x: V, y: V) -> V:

@@ -94,9 +94,6 @@ def judge(module, mutant, expected, outcome, overlap):
         arrays = zip(found[2], expected[2], strict=True)
         if all(same_numbers(x, y).all() for x, y in arrays):
             return "equivalent, and runs the same"
-    warned = any("stays in bounds" in finding.message for finding in report.assumptions)
-    if warned and found[0] != expected[0]:
-        return "equivalent if a dead access stays in bounds, and it does not"
     return "WRONG"
 
 

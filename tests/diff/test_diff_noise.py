@@ -199,9 +199,27 @@ def test_tokens_between_loads_are_noise():
     assert_same(a, b)
 
 
-def test_a_dead_load_is_noise_if_it_does_not_fault():
-    dead = kernel(load("%u", "%q"), store("%s", "%a"))
-    assert_same(kernel(store("%s", "%a")), dead, ["this unused 'load_ptr_tko' stays in bounds"])
+def test_a_dead_load_is_noise_where_the_other_kernel_touches_the_same_memory():
+    assert_same(kernel(store("%s", "%a")), kernel(load("%u"), store("%s", "%a")))
+
+
+def test_a_dead_load_that_alone_may_fault_is_a_difference():
+    report = tilejit.diff(kernel(store("%s", "%a")), kernel(load("%u", "%q"), store("%s", "%a")))
+    assert messages(report) == ["only B has this unused 'load_ptr_tko', which may fault"]
+
+
+def test_a_dead_load_from_a_shared_view_is_noise():
+    tensor = "tensor_view<16xi32, strides=[1]>"
+    view = f"partition_view<tile=(4), {tensor}>"
+    live = [
+        f"%t = make_tensor_view %p, shape = [16], strides = [1] : {tensor}",
+        f"%v = make_partition_view %t : {view}",
+        "%x = iota : tile<4xi32>",
+        f"%s = store_view_tko weak %x, %v[%a] : tile<4xi32>, {view}, {I32} -> token",
+    ]
+    dead = f"%u, %w = load_view_tko weak %v[%b] : {view}, {I32} -> tile<4xi32>, token"
+    assuming = ["the view of this unused 'load_view_tko' lies inside its array"]
+    assert_same(kernel(*live), kernel(*live, dead), assuming)
 
 
 def test_entries_are_paired_whatever_their_names_and_order():

@@ -15,7 +15,7 @@ from tilejit.compare.terms import Graph, Range, Term
 from tilejit.compare.tokens import Tokens
 from tilejit.compare.uses import has_effect, is_plain_load
 from tilejit.ir import types as t
-from tilejit.ir.effects import carried_arguments, writes
+from tilejit.ir.effects import address_of, carried_arguments, writes
 from tilejit.ir.nodes import Block, Op, Value
 from tilejit.ir.table import OPS
 
@@ -54,7 +54,9 @@ class Flow:
         self.terms = terms = Rewriter(graph, assume)
         self.values: dict[Value, Term] = {}
         self.effects: list[Term] = []  # the ops that change memory or the output, in order
-        self.may_fault: list[Term] = []  # ops with no effect, unless they are out of bounds
+        self.loads: list[Term] = []
+        # Where each access reaches, and so whether it is out of bounds; and the op that does so.
+        self.reaches: list[tuple[Term, Op]] = []
         self.may_hang: list[Term] = []  # loops, which count even if nothing uses them
         self._regions = regions
         self._tokens = Tokens(terms)
@@ -286,11 +288,22 @@ class Flow:
             self.effects.append(whole)
         else:
             whole = self._load_copy(whole, op)
-            self.may_fault.append(whole)
+            self.loads.append(whole)
+        if OPS[op.name].role == "memory":
+            self.reaches.append((self._reach(op, operands), op))
         results = self._results(whole, [r for r in op.results if r.type is not t.TOKEN])
         if len(results) < len(op.results):
             results.append(tokens.finish(whole, waited, awaited, regions, changes))
         return results
+
+    def _reach(self, op: Op, operands: Mapping[str, Term]) -> Term:
+        place = self.values[address_of(op)]
+        if place.op == "view":
+            place = views.without_padding(self.terms, place)
+        limits = [
+            item for item in operands.items() if item[0].startswith(("index", "mask", "guard"))
+        ]
+        return self.terms.make("reach", None, [("place", place), *limits])
 
     def _load_copy(self, load: Term, op: Op) -> Term:
         """Equal loads are one, unless something waits for only some of them."""
@@ -350,7 +363,7 @@ class Flow:
                 operands, attrs["copy"] = [("guard", self._guard())], self._copies[kind]
             case "extract" | "insert" if not self._is_inside(op):
                 piece = terms.make(op.name, type, [*operands, ("guard", self._guard())])
-                self.may_fault.append(piece)
+                self.reaches.append((piece, op))
                 return piece
         if isinstance(type, t.TensorView):
             return views.tensor_view(terms, type, args[0], args[1:])

@@ -18,8 +18,8 @@ def order_differences(
 ) -> list[Finding]:
     """`partners` pairs A's ops with B's. `alone` says that nothing else was found to differ."""
     pairs = {x: y for x, y in partners.items() if "memory" in x.roles and "memory" in y.roles}
-    loads = {classes[y.id]: y for y in b.may_fault if "memory" in y.roles}
-    pairs |= {x: loads[classes[x.id]] for x in a.may_fault if classes[x.id] in loads}
+    loads = {classes[y.id]: y for y in b.loads}
+    pairs |= {x: loads[classes[x.id]] for x in a.loads if classes[x.id] in loads}
     pairs = dict(sorted(pairs.items(), key=lambda pair: a.terms.origins[pair[0]].serial))
     return list(_swaps(a, b, pairs, alone)) or list(_waits(a, b, pairs))
 

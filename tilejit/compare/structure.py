@@ -113,14 +113,23 @@ class _Attempt:
         return Explanation(self._graph, self._classes, self.a, self.b).differences()
 
     def unused_accesses(self) -> Iterator[Finding]:
-        """Dead code is noise, as long as it does not fault."""
+        """Dead code is noise only where it cannot fault unless the other kernel does too."""
         for ours, theirs in ((self.a, self.b), (self.b, self.a)):
-            shared = {self._classes[term.id] for term in theirs.may_fault}
-            for term in ours.may_fault:
-                if self._classes[term.id] not in shared:
-                    op = ours.terms.origins[term]
-                    message = f"this unused '{op.name}' stays in bounds"
+            shared = {self._classes[reach.id] for reach, _ in theirs.reaches}
+            tensors = {self._tensor(reach) for reach, _ in theirs.reaches} - {None}
+            for reach, op in ours.reaches:
+                if self._classes[reach.id] in shared:
+                    continue
+                if self._tensor(reach) in tensors:  # a tile never leaves its view
+                    message = f"the view of this unused '{op.name}' lies inside its array"
                     yield _assumption(message, ours.side, op.location)
+                else:
+                    message = f"only {ours.side.label} has this unused '{op.name}', which may fault"
+                    yield _assumption(message, ours.side, op.location)._replace(kind=SEMANTICS)
+
+    def _tensor(self, reach: Term) -> int | None:
+        place = reach.args[0]
+        return self._classes[place.args[0].id] if place.op == "view" else None
 
 
 def _best_attempt(pair: Pair, overlap: bool) -> _Attempt:
@@ -183,7 +192,8 @@ def compare_entries(pair: Pair, overlap: bool) -> Comparison:
     body = list(attempt.differences)
     assumptions = list(attempt.assumed.values())
     if attempt.equal:
-        assumptions += attempt.unused_accesses()
+        for finding in dict.fromkeys(attempt.unused_accesses()):
+            (body if finding.kind == SEMANTICS else assumptions).append(finding)
     elif overlap and _is_about_order(body) and _Attempt(pair, False, ()).equal:
         note = f"they are the same if {_NO_OVERLAP}; say so with --no-overlap, or overlap=False"
         body[-1] = body[-1]._replace(notes=(*body[-1].notes, note))

@@ -11,6 +11,7 @@ import torch.nn.attention
 
 HOST_MARK = "_tilejit_on_host"  # set on the storage of a tensor that is not on the pretend GPU
 _TF32_DROPPED_BITS = 13
+_FEWEST_SUMS, _MOST_TERMS = 1 << 12, 1 << 30  # outside these, a step for each term is too slow
 # The products that cuBLAS computes, each with the positions of its two matrices.
 _PRODUCTS = {"matmul": (0, 1), "mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2)}
 
@@ -48,7 +49,22 @@ def _tf32_allowed() -> bool:
     return setting.fp32_precision == "tf32" if torch.__version__ >= "2.9" else setting.allow_tf32
 
 
-def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callable[..., Any]:
+def _sum_in_order(result: Any, a: Any, b: Any) -> None:
+    """Redo a product of a test's size with one running sum along K.
+
+    A tile kernel sums that way, and a CPU's BLAS does not. Tests written for a GPU compare the two
+    within torch's default f16 tolerance, which near zero is less than the orders differ by.
+    """
+    if result.numel() >= _FEWEST_SUMS and result.numel() * a.shape[-1] <= _MOST_TERMS:
+        with torch.no_grad():
+            result.zero_()
+            for column, row in zip(a.split(1, -1), b.split(1, -2), strict=True):
+                result.addcmul_(column, row)
+
+
+def _product(
+    multiply: Callable[..., Any], matrices: tuple[int, int], is_plain: bool
+) -> Callable[..., Any]:
     """As on CUDA: `out_dtype`, tf32 where the program allows it, and f16 summed as f32 is."""
 
     @functools.wraps(multiply)
@@ -63,7 +79,10 @@ def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callabl
         elif matrices_are(torch.float16) and not kwargs and not torch.is_autocast_enabled("cpu"):
             wide = [x.float() if _on_gpu_as(x, torch.float16) else x for x in args]
             if not any(getattr(x, "dtype", None) is torch.float16 for x in wide):
-                return multiply(*wide).half()
+                result = multiply(*wide)
+                if is_plain and wide[0].numel():
+                    _sum_in_order(result, *wide)
+                return result.half()
         elif matrices_are(torch.float32) and _tf32_allowed():
             for n in matrices:
                 operands[n] = _rounded_to_tf32(args[n])
@@ -75,9 +94,9 @@ def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callabl
 def _patch_products() -> None:
     for name, matrices in _PRODUCTS.items():
         for owner in (torch, torch.Tensor):
-            setattr(owner, name, _product(getattr(owner, name), matrices))
-    torch.Tensor.__matmul__ = _product(torch.Tensor.__matmul__, (0, 1))
-    torch.nn.functional.linear = _product(torch.nn.functional.linear, (0, 1))
+            setattr(owner, name, _product(getattr(owner, name), matrices, matrices == (0, 1)))
+    torch.Tensor.__matmul__ = _product(torch.Tensor.__matmul__, (0, 1), True)
+    torch.nn.functional.linear = _product(torch.nn.functional.linear, (0, 1), False)
 
 
 def _patch_layer_norm() -> None:
