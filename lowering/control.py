@@ -14,7 +14,7 @@ from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import Index, lane_bits, log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.matmul import LongProduct
+from tilejit.lowering.matmul import LongProduct, may_be_long
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.tiles import Map, Tile, Uniform
 
@@ -152,7 +152,7 @@ def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
     for position, (arg, initial) in enumerate(pairs):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
-        elif product := ctx.plan.long_products.get(arg):
+        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx, product):
             slots.append(ProductSlot(ctx, product, initial))
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
             slots.append(MovingSlot(ctx, arg, initial))

@@ -10,6 +10,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
+from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import bits_of_value, log2
 from tilejit.lowering.loops import define, materialize, write
@@ -35,35 +36,46 @@ def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
 
 
 def _is_zero(tile: Tile) -> bool:
-    return isinstance(tile, Uniform) and repr(tile.value.known) == "0.0"
+    return isinstance(tile, Uniform) and repr(tile.value.known) in ("0", "0.0")
+
+
+def _shape(ctx: Context, op: Op, element: t.Element) -> Shape:
+    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], dot_for(ctx.b.target, op)
+    kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
+    return shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot)
 
 
 def _operands(ctx: Context, op: Op, lhs: Tile, rhs: Tile) -> tuple[Shape, Operand, Operand]:
-    (m, k), n = op["lhs"].shape[-2:], op["rhs"].shape[-1]
-    shape = shape_for(ctx.b.target, register_kind(lhs.element), m, n, k)
-    a, b = (
-        Operand(ctx, lhs, k, k, 2 * op.serial),
-        Operand(ctx, rhs, n, shape.strip, 2 * op.serial + 1),
-    )
-    ctx.work += m * n * k // (2 * shape.lanes)
+    shape, k = _shape(ctx, op, lhs.element), op["lhs"].shape[-1]
+    a = Operand(ctx, lhs, k, k, 2 * op.serial, shape.dot)
+    b = Operand(ctx, rhs, shape.n, shape.strip, 2 * op.serial + 1, shape.dot, k // shape.k)
+    ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
+
+
+def _admit(caution: Caution, pair: abi.Record, left: Operand, right: Operand) -> None:
+    caution.admit(pair["a"].offset(left.size), pair["b"].offset(right.size), 1 << left.column_bits)
 
 
 def _set(pair: abi.Record, side: str, place: Place) -> None:
     pair[side], pair[f"{side}_stride"], pair[f"{side}_strip"] = place
 
 
-def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: V, fresh: bool) -> None:
+def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: Stored, fresh: bool) -> None:
     b, (shape, left, right) = ctx.b, _operands(ctx, op, lhs, rhs)
     if shape.m <= _FEW_ROWS and right.row_stride is not None:
         shape = shape.for_few_rows()
-    buffers = [ctx.arena.allocate(operand.size) for operand in (left, right)]
+    buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
     _set(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
     in_place = b.const("i1", shape.thin or right.is_packed_already)
     _set(pair, "b", right.place(in_place, False, buffers[1].touch()))
     sizes, nothing = (b.i64(shape.m), b.i64(shape.n)), (b.const("ptr", 0),) * 2
-    multiply(b, shape, Call(out, pair.pointer, b.i64(1), b.const("i1", fresh), *sizes, *nothing))
+    call = Call(out.touch(), pair.pointer, b.i64(1), b.const("i1", fresh), *sizes, *nothing)
+    caution = shape.dot and Caution(b, shape.dot, None if fresh else out)
+    if caution:
+        _admit(caution, pair, left, right)
+    multiply(b, shape, call, caution.take() if caution else None)
     for buffer in buffers:
         buffer.touch()
     for operand in (left, right):
@@ -86,7 +98,8 @@ def _product(
             remap(x, x.bits - count, [*range(x.bits - count), *picked]) for x in (lhs, rhs)
         )
         corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
-        _multiply_once(ctx, op, left, right, corner, fresh)
+        matrix = Stored(corner, out.element, out.strides[: out.bits - count], out.buffers)
+        _multiply_once(ctx, op, left, right, matrix, fresh)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
     return out
@@ -100,7 +113,8 @@ def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
 def _mmaf(ctx: Context, op: Op) -> None:
     element = op.result.element
     wide = t.F64 if element is t.F64 else t.F32
-    lhs, rhs = (_as_float(ctx.tile(op[name]), wide) for name in ("lhs", "rhs"))
+    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), dot_for(ctx.b.target, op)
+    lhs, rhs = dot.operands(lhs, rhs) if dot else (_as_float(lhs, wide), _as_float(rhs, wide))
     if op in ctx.frames:
         ctx.frames[op].add(lhs, rhs)
         return
@@ -113,6 +127,19 @@ def _mmaf(ctx: Context, op: Op) -> None:
 
 @lowers("mmai")
 def _mmai(ctx: Context, op: Op) -> None:
+    if not (dot := dot_for(ctx.b.target, op)):
+        _mmai_in_floats(ctx, op)
+        return
+    lhs, rhs = dot.operands(ctx.tile(op["lhs"]), ctx.tile(op["rhs"]))
+    if op in ctx.frames:
+        ctx.frames[op].add(lhs, rhs)
+    else:
+        define(
+            ctx, op.result, _product(ctx, op, lhs, rhs, ctx.tile(op["acc"]), ctx.home(op.result))
+        )
+
+
+def _mmai_in_floats(ctx: Context, op: Op) -> None:
     """Floats multiply as fast as integers do without VNNI, and these sums are exact in them."""
     wide = t.F32 if op["lhs"].shape[-1] <= _EXACT_F32_DEPTH else t.F64
 
@@ -157,22 +184,29 @@ def _mmaf_scaled(ctx: Context, op: Op) -> None:
     define(ctx, op.result, Map(lambda value: value.cast("fptrunc", "float"), t.F32, [total]))
 
 
+def may_be_long(ctx: Context, op: Op) -> bool:
+    """Integer sums that are made in floats are exact only for one op at a time."""
+    return op.name == "mmaf" or dot_for(ctx.b.target, op) is not None
+
+
 class LongProduct:
     """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
 
     def __init__(self, ctx: Context, op: Op, initial: Tile) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
-        (m, k), n = op["lhs"].shape, op["rhs"].shape[1]
+        shape = _shape(ctx, op, element)
+        m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
-        self.batch = max(1, shape_for(b.target, register_kind(element), m, n, k).depth // 2)
+        self.batch = max(1, shape.depth // 2)
         self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
         if not _is_zero(initial):
             write(ctx, initial, self.out)
+        self.caution = shape.dot and Caution(b, shape.dot, None if _is_zero(initial) else self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
-        sizes = (m * k * element.bytes, k * n * element.bytes)
+        sizes = (side * k * element.bytes + NOTE_BYTES for side in (m, n))
         self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
         self.thin = b.variable(b.const("i1", 0), "thin")
@@ -208,8 +242,10 @@ class LongProduct:
             ("a", left, b.const("i1", shape.a_in_place), self.private[0]),
             ("b", right, thin, self.private[1]),
         ):
-            private = buffer.touch().offset(self.slots.get() * operand.size)
+            private = buffer.touch().offset(self.slots.get() * operand.room)
             _set(pair, side, operand.place(in_place, True, private, after_packing))
+        if self.caution:
+            _admit(self.caution, pair, left, right)
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + packed.get().resize("i64"))
 
@@ -225,10 +261,11 @@ class LongProduct:
         call = Call(
             out, self.pairs.touch(), self.count.get(), fresh, rows, columns, *self.wishes.take()
         )
+        quick = self.caution.take() if self.caution else None
         b.either(
             self.thin.get() & (len(self.shapes) > 1),
-            lambda: multiply(b, self.shapes[-1], call),
-            lambda: multiply(b, shape, call),
+            lambda: multiply(b, self.shapes[-1], call, quick),
+            lambda: multiply(b, shape, call, quick),
         )
         for buffer in (*self.private, self.wishes.buffer):
             buffer.touch()

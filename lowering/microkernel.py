@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, V, Variable, bits_of
+from tilejit.lowering.dots import Dot
 from tilejit.lowering.index import log2
 from tilejit.lowering.target import Target
 from tilejit.lowering.wishes import LINE
@@ -33,6 +34,8 @@ class Shape(NamedTuple):
     long: bool = False  # a K loop, whose operands come from beyond the L2 cache
     apart: bool = False  # each pair is summed from zero, and then added to the rest
     thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
+    dot: Dot | None = None  # then `k` counts words of several elements
+    careful: bool = False  # the dot's slow form, which is exact for all operands
 
     @property
     def size(self) -> int:
@@ -55,7 +58,7 @@ class Shape(NamedTuple):
 
     @property
     def unroll(self) -> int:
-        return min(1 if self.thin and self.vectors > 1 else _UNROLL, self.k)
+        return min(1 if self.careful or (self.thin and self.vectors > 1) else _UNROLL, self.k)
 
     @property
     def streams_b(self) -> bool:
@@ -65,6 +68,10 @@ class Shape(NamedTuple):
 
     def for_few_rows(self) -> Shape:
         return self._replace(thin=True, rows=min(self.m, 4))
+
+    def with_care(self) -> Shape:
+        apart = self.apart or self.kind == "i32"  # each op saturates
+        return self._replace(careful=True, long=False, apart=apart, rows=min(self.m, 2))
 
 
 def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
@@ -87,7 +94,16 @@ class Call(NamedTuple):
     wishes_end: V
 
 
-def multiply(b: Builder, shape: Shape, call: Call) -> None:
+def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> None:
+    """With a dot instruction, the pairs after the first `quick` need its careful form."""
+    if quick is not None:
+        multiply(b, shape, call._replace(length=quick))
+        with b.when(quick < call.length, rarely=True):
+            rest, old = PAIR.at(call.pairs, quick).pointer, b.const("i1", 0)
+            call = call._replace(pairs=rest, length=call.length - quick, fresh=old)
+            multiply(b, shape.with_care(), call)
+        return
+
     def define(name: str) -> None:
         parameters = {field: value.kind for field, value in call._asdict().items()}
         _Product(b.unit.function(name, "void", parameters, internal=True), shape).define()
@@ -103,10 +119,12 @@ class _Product:
 
     def define(self) -> None:
         b, shape, call = self.b, self.shape, self.call
-        whole, depth = shape.m - shape.m % shape.rows, 1 if shape.thin else shape.depth
+        whole = shape.m - shape.m % shape.rows
+        depth = 1 if shape.thin or shape.careful else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
             self.last = (self.first + depth).intrinsic("smin", call.length)
             with b.loop(call.columns, step=shape.strip) as self.column:
+                self.excess = self.excess_of_moved_a() if shape.dot and shape.dot.moves_a else None
                 with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
                     self.block(row, shape.rows)
                 if whole < shape.m:
@@ -118,6 +136,22 @@ class _Product:
         shape = self.shape
         return pair["b"].offset(column * (pair["b_strip"] if shape.thin else shape.k * shape.size))
 
+    def excess_of_moved_a(self) -> list[V]:
+        """What moving each element of A by 128 adds to every row of this strip."""
+        b, shape = self.b, self.shape
+        sums = [b.variable(b.const("i32", 0, shape.lanes)) for _ in range(shape.vectors)]
+        with b.loop(self.last, self.first) as number:
+            strip = self.strip_of(PAIR.at(self.call.pairs, number), self.column)
+            with b.loop(shape.k * shape.strip, step=shape.strip) as start:
+                for j, total in enumerate(sums):
+                    words = strip.offset(start + j * shape.lanes, "i32").load("i32", shape.lanes)
+                    total.set(self.step(total.get(), words.like(0x80808080), words))
+        return [total.get() for total in sums]
+
+    def step(self, total: V, a: V, b: V) -> V:
+        dot = self.shape.dot
+        return dot.add(total, a, b, self.shape.careful) if dot else a.intrinsic("fmuladd", b, total)
+
     def block(self, row: V, rows: int) -> None:
         b, shape, kind, lanes = self.b, self.shape, self.shape.kind, self.shape.lanes
         corner = self.call.out.offset(row * shape.n + self.column, kind)
@@ -125,14 +159,21 @@ class _Product:
         places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
         is_new = self.call.fresh & self.first.eq(0)
+
+        def results() -> list[V]:
+            totals = [total.get() for total in sums]
+            excess = self.excess
+            return [x - excess[n % len(excess)] for n, x in enumerate(totals)] if excess else totals
+
         if shape.apart:
             with b.when(is_new):
                 for place in places:
                     place.store(b.const(kind, 0, lanes))
             with b.loop(self.last, self.first) as number:
                 self.add_pair(number, row, sums)
-                for total, place in zip(sums, places, strict=True):
-                    place.store(place.load(kind, lanes) + total.get())
+                for total, result, place in zip(sums, results(), places, strict=True):
+                    old = place.load(kind, lanes)
+                    place.store(old + result if old.is_float else old.intrinsic("sadd.sat", result))
                     total.set(0)
             return
         with b.when(~is_new):
@@ -140,8 +181,8 @@ class _Product:
                 total.set(place.load(kind, lanes))
         with b.loop(self.last, self.first) as number:
             self.add_pair(number, row, sums)
-        for total, place in zip(sums, places, strict=True):
-            place.store(total.get())
+        for result, place in zip(results(), places, strict=True):
+            place.store(result)
 
     def add_pair(self, number: V, row: V, sums: list[Variable]) -> None:
         b, shape, pair = self.b, self.shape, PAIR.at(self.call.pairs, number)
@@ -152,9 +193,9 @@ class _Product:
         # The short last block is a small part of the work, so it is not worth its compile time.
         unroll = shape.unroll if rows == shape.rows else 1
         fetch_far: Callable[[V], None] | None = None
-        if shape.thin:
+        if shape.thin and not shape.dot:
             fetch_far = self.next_pair_fetcher(number, b_stride)
-        elif shape.long and rows == shape.rows:
+        elif shape.long and rows == shape.rows and not shape.thin:
             fetch_far = self.next_strip_fetcher(number, row, a, a_stride)
         trips, row_bytes = shape.k // unroll, shape.strip * shape.size
         following = PAIR.at(
@@ -178,7 +219,7 @@ class _Product:
                     factor = a_here.offset(a_stride * i).offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
                         at = i * shape.vectors + j
-                        values[at] = factor.intrinsic("fmuladd", vector, values[at])
+                        values[at] = self.step(values[at], factor, vector)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
 

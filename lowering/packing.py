@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilejit.lowering import panels
+from tilejit.lowering import dots, panels
 from tilejit.lowering.boxes import Loaded
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
@@ -18,18 +18,26 @@ Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next str
 
 
 class Operand:
-    """A matrix with `columns` columns. Packed, it is strips of `strip` columns, each by rows."""
+    """A matrix with `columns` columns. Packed, it is strips of `strip` columns, each by rows.
 
-    def __init__(self, ctx: Context, tile: Tile, columns: int, strip: int, site: int) -> None:
+    For a `dot`, each `woven` rows become one row of words.
+    """
+
+    def __init__(
+        self, ctx: Context, tile: Tile, columns: int, strip: int, site: int,
+        dot: dots.Dot | None = None, woven: int = 1,
+    ) -> None:  # fmt: skip
         self.ctx, self.tile, self.site = ctx, tile, site
-        self.column_bits, self.strip_bits = log2(columns), log2(strip)
+        self.column_bits, self.strip_bits, self.woven_bits = log2(columns), log2(strip), log2(woven)
         self.step: V | None = None  # once packed: the likely bytes to the next tile
         self.size = tile.element.bytes << tile.bits
+        self.has_note = bool(dot and dot.is_float)
+        self.room = self.size + dots.NOTE_BYTES * self.has_note
         self.leaf, self.index, converted = _source(tile)
         # A function of one load's elements alone is named by where that load reads.
         is_named = all(bit.source is LANE for bit in self.index) and tile.bits == self.leaf.bits
         self.load = self.leaf if isinstance(self.leaf, Loaded) and is_named else None
-        self.row_stride = None if converted else self._row_stride()
+        self.row_stride = None if converted or dot else self._row_stride()
 
     def _row_stride(self) -> Linear | None:
         """The stride between rows, if the tile lies in memory as a matrix with adjacent columns."""
@@ -63,14 +71,17 @@ class Operand:
 
     def pack(self, pointer: V) -> None:
         tile, strip_bits, row_bits = self.tile, self.strip_bits, self.tile.bits - self.column_bits
-        shifts = [*range(strip_bits), *range(strip_bits + row_bits, tile.bits)]
-        shifts += range(strip_bits, strip_bits + row_bits)
+        low, high = self.woven_bits, strip_bits + row_bits
+        shifts = [*range(low, low + strip_bits), *range(high, tile.bits)]
+        shifts += [*range(low), *range(low + strip_bits, high)]
         strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
         self.stage()
         with self.ctx.streams.within(self):
             if self.load:
                 self.step = self.ctx.streams.visit(self.load.box)
             write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
+        if self.has_note:
+            dots.write_note(pointer, self.size)
 
     def place(
         self,
@@ -83,7 +94,7 @@ class Operand:
 
         If `lasting`, the place must outlive the arena's current tiles.
         """
-        b, size = self.ctx.b, self.tile.element.bytes
+        b, size = self.ctx.b, self.tile.element.bytes << self.woven_bits
         if self.row_stride is not None and in_place.known and not lasting:
             self.stage()
             return self.where_it_lies()
@@ -99,7 +110,7 @@ class Operand:
         if self.load and key and self.load.copied.known != 1:
             self.ctx.uses_panels = True
             with b.when(~ready.get() & ~self.load.copied):
-                panel, filled = panels.find(self.ctx.job, self.site, key, self.size)
+                panel, filled = panels.find(self.ctx.job, self.site, key, self.room)
                 found = panel.cast("ptrtoint", "i64").ne(0)
                 pointer.set(found.select(panel, private))
                 shared.set(found)

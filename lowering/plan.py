@@ -169,7 +169,7 @@ class Plan:
         return True
 
     def _long_product(self, loop: Op, position: int) -> Op | None:
-        """The `mmaf` that alone advances a carried accumulator, which nothing else reads.
+        """The `mma` that alone advances a carried accumulator, which nothing else reads.
 
         That is `acc = mma(a, b, acc)`, or `acc += mma(a, b, 0)`, whose `addf` it then absorbs.
         """
@@ -178,17 +178,17 @@ class Plan:
             return None
         (step,), end = self.users[arg], body.ops[-1]
         if not (
-            step.name in ("mmaf", "addf")
+            step.name in (*_PRODUCTS, "addf")
             and self.block_of[step] is body
             and step.inputs.count(arg) == 1
             and len(arg.shape) == 2
             and arg.tile.size > 1
-            and arg.element in (t.F32, t.F64)  # f16 must round at every step
+            and arg.element in (t.F32, t.F64, t.I32)  # f16 must round at every step
             and self.users[step.result] == [end]
             and [n for n, v in enumerate(end.inputs) if v is step.result] == [position]
         ):
             return None
-        if step.name == "mmaf":
+        if step.name in _PRODUCTS:
             return step if step["acc"] is arg else None
         term = step["rhs" if step["lhs"] is arg else "lhs"]
         plain = step.attrs["rounding_mode"] == "nearest_even" and not step.attrs["flush_to_zero"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tilejit.lowering.builder import Builder
 
-FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": int.__add__, "sub": int.__sub__, "mul": int.__mul__,
     "and": int.__and__, "or": int.__or__, "xor": int.__xor__,

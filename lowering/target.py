@@ -40,6 +40,15 @@ class Target(NamedTuple):
         return not self.is_x86 or self.has("f16c")
 
     @property
+    def multiplies_bytes(self) -> bool:
+        return self.has("avx512vnni") if self.avx512 else self.has("avxvnni") and self.has("avx2")
+
+    @property
+    def multiplies_bf16(self) -> bool:
+        """Only where that is known to be faster than multiplying in f32, which is on AMD's."""
+        return self.avx512 and self.has("avx512bf16") and self.has("sse4a")
+
+    @property
     def register_block(self) -> tuple[int, int]:
         """Rows, and vectors in each, of the part of a product that stays in registers."""
         if self.avx512:

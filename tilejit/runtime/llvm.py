@@ -31,6 +31,12 @@ X86_CPUS = {
     **dict.fromkeys(("x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server"), _V4),
     **dict.fromkeys(("sapphirerapids", "znver4", "znver5"), _V4),
 }
+# What a model has beyond its level. The JIT leaves out those that the host lacks.
+_EXTRAS = {
+    "alderlake": "avxvnni",
+    **dict.fromkeys(("cascadelake", "icelake-server", "sapphirerapids"), "avx512vnni"),
+    **dict.fromkeys(("znver4", "znver5"), "avx512vnni avx512bf16 sse4a"),
+}
 ARM_CPUS = (
     "generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-n2",
     "neoverse-v1", "neoverse-v2", "apple-m1", "apple-m2", "apple-m3", "apple-m4",
@@ -66,7 +72,8 @@ def find_target(cpu: str | None = None, triple: str | None = None) -> Target:
         raise UnsupportedError(
             f"unknown CPU {cpu!r} for {triple}", notes=[f"known: {', '.join(known)}"]
         )
-    return Target(triple, cpu, ",".join(f"+{name}" for name in X86_CPUS.get(cpu, "neon").split()))
+    features = f"{X86_CPUS.get(cpu, 'neon')} {_EXTRAS.get(cpu, '')}"
+    return Target(triple, cpu, ",".join(f"+{name}" for name in features.split()))
 
 
 def runnable_target(cpu: str | None) -> Target:
@@ -81,7 +88,8 @@ def runnable_target(cpu: str | None) -> Target:
         raise UnsupportedError(f"this CPU cannot run code for {cpu}: it lacks {', '.join(missing)}")
     # The name alone would also switch on whatever else that model has.
     level = next(name for name, features in X86_CPUS.items() if features == X86_CPUS[target.cpu])
-    return target._replace(cpu=level)
+    present = (name for name in target.features.split(",") if host.has(name[1:]))
+    return Target(target.triple, level, ",".join(present))
 
 
 def version() -> str:

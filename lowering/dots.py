@@ -1,0 +1,137 @@
+"""Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
+
+VNNI wraps where `mmai` saturates, and AVX512-BF16 takes subnormal numbers as zero. A `Caution`
+watches a product's operands. From the first pair on which either could matter, the careful form
+of the same step takes over.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op
+from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.convert import widen
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.target import Target
+from tilejit.lowering.tiles import Map, Tile
+
+NOTE_BYTES = 64  # after a packed bf16 tile: the exponent of its smallest element but zero
+_FITS_BF16 = (t.BF16, t.E4M3, t.E5M2)
+# With these biased exponents, each sum is a multiple of the smallest normal f32, 2^-126.
+_LEAST_EXPONENT_SUM, _LEAST_ACCUMULATOR_EXPONENT = 2 * (127 + 7) - 126, 127 + 23 - 126
+_LARGEST_I32 = (1 << 31) - 1
+
+
+class Dot(NamedTuple):
+    kind: str  # of the sums, and of the packed words
+    b_signed: bool = False
+    # VNNI takes one signed operand and one unsigned. If ours are alike, A is moved by 128.
+    moves_a: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def group(self) -> int:
+        """How many elements along K share a word."""
+        return 2 if self.is_float else 4
+
+    def operands(self, lhs: Tile, rhs: Tile) -> tuple[Tile, Tile]:
+        if self.is_float:
+            return _as_bf16(lhs), _as_bf16(rhs)
+        return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
+
+    def add(self, total: V, a: V, b: V, careful: bool) -> V:
+        """`total` plus the products of the elements in each word of `a` and `b`."""
+        if self.is_float and careful:
+            for x, y in zip(_halves(a), _halves(b), strict=True):
+                total = x.intrinsic("fmuladd", y, total)
+            return total
+        if self.is_float:
+            name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
+        else:
+            name, args = "avx512.vpdpbusd", [a, b] if self.b_signed else [b, a]
+        callee = f"llvm.x86.{name}.{32 * total.lanes}"
+        return total.b.call(callee, self.kind, [total, *args], total.lanes, pure=True)
+
+
+def dot_for(target: Target, op: Op) -> Dot | None:
+    lhs, dot = op["lhs"], None
+    if op.name == "mmai" and target.multiplies_bytes:
+        a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
+        dot = Dot("i32", b_signed, a_signed == b_signed)
+    elif op.name == "mmaf" and target.multiplies_bf16 and lhs.element in _FITS_BF16:
+        dot = Dot("float")
+    # One op's own sum must fit in 32 bits.
+    fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= target.lanes
+    return dot if fits else None
+
+
+def _as_bf16(tile: Tile) -> Tile:
+    def convert(value: V) -> V:
+        return (widen(value, tile.element).as_int() >> 16).resize("i16")
+
+    return tile if tile.element is t.BF16 else Map(convert, t.BF16, [tile], 4)
+
+
+def _halves(words: V) -> list[V]:
+    bits = words.as_int()
+    return [half.bitcast("float") for half in (bits & -0x10000, bits << 16)]
+
+
+def _least(start: V, size: int, kind: str, is_float: bool) -> V:
+    """In `size` bytes: a float's least exponent, zeros aside; or the least room left in an i32."""
+    b = start.b
+    lanes = min(size, b.target.vector_bytes) * 8 // int(kind[1:])
+    define = functools.partial(_define_least, b, kind, lanes, is_float)
+    helper = b.unit.helper("least", (kind, lanes, is_float), define)
+    return b.call(helper, "i64", [start, b.i64(size)])
+
+
+def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: str) -> None:
+    b = caller.unit.function(name, "i64", {"start": "ptr", "size": "i64"}, internal=True)
+    start, size = b.args
+    least = b.variable(b.const(kind, -1, lanes))
+    with b.loop(size, step=lanes * int(kind[1:]) // 8) as offset:
+        value = start.offset(offset).load(kind, lanes)
+        # Doubling drops the sign, and taking 1 sends a zero to the top.
+        key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))
+        least.set(least.get().intrinsic("umin", key))
+    keys = least.get()
+    found = b.call(f"llvm.vector.reduce.umin.{keys.suffix}", kind, [keys])
+    b.ret((found >> found.bits - 8 if is_float else found).resize("i64"))
+
+
+def write_note(tile: V, size: int) -> None:
+    tile.offset(size).store(_least(tile, size, "i16", True))
+
+
+class Caution:
+    """Counts the pairs at the head of a list that the quick instruction gets exactly right."""
+
+    def __init__(self, b: Builder, dot: Dot, initial: Stored | None) -> None:
+        self.dot, self.quick = dot, b.variable(b.i64(0), "quick")
+        room = b.i64(_LARGEST_I32)
+        if initial:
+            room = _least(initial.touch(), 4 << initial.bits, "i32", dot.is_float)
+        # Below zero from the first pair that needs care.
+        self.room = b.variable(room - _LEAST_ACCUMULATOR_EXPONENT * dot.is_float, "room")
+
+    def admit(self, a_end: V, b_end: V, k: int) -> None:
+        if self.dot.is_float:
+            a, b = a_end.load("i64"), b_end.load("i64")
+            safe = a.ne(0) & b.ne(0) & (a + b >= _LEAST_EXPONENT_SUM)
+            room = safe.select(self.room.get(), -1)
+        else:
+            room = self.room.get() - k * 255 * (128 if self.dot.b_signed else 255)
+        self.room.set(room)
+        self.quick.set(self.quick.get() + (room >= 0).resize("i64"))
+
+    def take(self) -> V:
+        count = self.quick.get()
+        self.quick.set(0)
+        return count

@@ -1,0 +1,135 @@
+"""Products on VNNI and AVX512-BF16 give what the general kernel and exact arithmetic give.
+
+On a CPU without them, the same cases run on the general kernel alone.
+"""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ct = pytest.importorskip("cuda.tile")
+import tilejit.cpu  # noqa: E402, F401
+from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.runtime.llvm import find_target  # noqa: E402
+
+Int = ct.Constant[int]
+ZERO = ct.PaddingMode.ZERO
+BF16 = ml_dtypes.bfloat16
+I32 = np.iinfo(np.int32)
+HOST = find_target()
+CPUS = ["host", *["alderlake", "x86-64-v3"] * HOST.has("avx2")]
+
+
+@ct.kernel
+def long_product(a, b, out, M: Int, N: Int, K: Int, FRESH: ct.Constant[bool]):
+    place = ct.bid(0), ct.bid(1)
+    total = ct.zeros((M, N), out.dtype) if FRESH else ct.load(out, place, (M, N))
+    for k in range(ct.cdiv(a.shape[1], K)):
+        left = ct.load(a, (place[0], k), (M, K), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (k, place[1]), (K, N), padding_mode=ZERO), total)
+    ct.store(out, place, total)
+
+
+@ct.kernel
+def batch_product(a, b, out, M: Int, N: Int, K: Int):
+    left, right = ct.load(a, (0, 0, 0), (2, M, K)), ct.load(b, (0, 0, 0), (2, K, N))
+    ct.store(out, (0, 0, 0), ct.mma(left, right, ct.load(out, (0, 0, 0), (2, M, N))))
+
+
+def check(monkeypatch, kernel, a, b, initial, expected, tile, *more):
+    grid = [ct.cdiv(size, side) for size, side in zip(initial.shape[-2:], tile, strict=False)]
+    for cpu in CPUS:
+        monkeypatch.setenv("TILEJIT_CPU", cpu)
+        out = initial.copy()
+        ct.launch(None, tuple(grid), kernel, (a, b, out, *tile, *more))
+        np.testing.assert_array_equal(out, expected, cpu)
+
+
+def random_bytes(shape, dtype):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8).view(dtype)
+
+
+def saturating_product(a, b, total, depth):
+    for k in range(0, a.shape[-1], depth):
+        part = a[..., k : k + depth].astype(np.int64) @ b[..., k : k + depth, :].astype(np.int64)
+        total = np.clip(total + part, I32.min, I32.max)
+    return total
+
+
+@pytest.mark.parametrize("types", list(itertools.product([np.int8, np.uint8], repeat=2)))
+def test_bytes_of_each_signedness_saturate_once_for_each_op(types, monkeypatch):
+    a, b = random_bytes((45, 2500), types[0]), random_bytes((2500, 70), types[1])
+    for margin in (I32.max, 30_000_000, 50_000):  # never near the limit, after a while, at once
+        initial = np.resize([I32.max - margin, I32.min + margin, 0], (45, 70)).astype(np.int32)
+        expected = saturating_product(a, b, initial, 32)
+        check(monkeypatch, long_product, a, b, initial, expected, (32, 64, 32), False)
+
+
+@pytest.mark.parametrize("tile", [(1, 16, 4), (16, 32, 16), (64, 128, 64)])
+def test_bytes_in_small_tiles_and_transposed(tile, monkeypatch):
+    a, b = random_bytes((70, 300), np.int8), random_bytes((130, 300), np.int8).T
+    initial = np.full((70, 130), 5, np.int32)
+    check(monkeypatch, long_product, a, b, initial, a.astype(int) @ b.astype(int), tile, True)
+
+
+def test_a_sum_of_bytes_that_outgrows_32_bits(monkeypatch):
+    a, b = np.full((2, 40_000), 255, np.uint8), np.full((40_000, 16), 255, np.uint8)
+    initial = np.zeros((2, 16), np.int32)
+    check(monkeypatch, long_product, a, b, initial, initial + I32.max, (2, 16, 256), True)
+
+
+def test_a_batch_of_bytes(monkeypatch):
+    a, b = random_bytes((2, 16, 32), np.int8), random_bytes((2, 32, 32), np.int8)
+    initial = np.zeros((2, 16, 32), np.int32)
+    initial[1] = I32.max - 1000
+    expected = saturating_product(a, b, initial, 32)
+    check(monkeypatch, batch_product, a, b, initial, expected, (16, 32, 32))
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float64)
+
+
+@pytest.mark.parametrize("dtype", [BF16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize(
+    ("tile", "order"), [((32, 64, 32), "C"), ((4, 16, 2), "C"), ((64, 32, 64), "F")]
+)
+def test_narrow_floats(dtype, tile, order, monkeypatch):
+    a, b, initial = whole_numbers(45, 1300), whole_numbers(1300, 70), np.ones((45, 70), np.float32)
+    narrow = a.astype(dtype), b.astype(dtype, order)
+    check(monkeypatch, long_product, *narrow, initial, a @ b, tile, True)
+
+
+@pytest.mark.parametrize(
+    ("a_scale", "b_scale", "start"),
+    [(-131, 100, 0), (100, -133, 0), (-70, -70, 0), (-60, -67, 0), (0, 0, 2.0**-140)],
+)
+def test_subnormal_operands_and_sums_are_kept(a_scale, b_scale, start, monkeypatch):
+    a, b = np.zeros((32, 320)), whole_numbers(320, 64)
+    if not start:  # ordinary tiles come before and after the tiny ones
+        a[:, 64:128] = whole_numbers(32, 64) * 2.0**a_scale
+        b[64:128] *= 2.0**b_scale
+    initial, narrow = np.full((32, 64), start, np.float32), (a.astype(BF16), b.astype(BF16))
+    check(monkeypatch, long_product, *narrow, initial, start + a @ b, (32, 64, 32), False)
+    halves = [np.stack(np.split(x, 10, axis))[1:3] for x, axis in zip(narrow, (1, 0), strict=True)]
+    expected = start + halves[0].astype(np.float64) @ halves[1].astype(np.float64)
+    check(monkeypatch, batch_product, *halves, np.stack([initial] * 2), expected, (32, 64, 32))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "dtype", "sums", "instruction"),
+    [
+        ("znver5", BF16, np.float32, "vdpbf16ps"),
+        ("cascadelake", np.int8, np.int32, "vpdpbusd"),
+        ("alderlake", np.uint8, np.int32, "vpdpbusd"),
+    ],
+)
+def test_the_instructions_are_used(cpu, dtype, sums, instruction):
+    x = np.zeros((256, 256), dtype)
+    kernel = bind_kernel(long_product, (x, x, x.astype(sums), 128, 128, 64, True))[0]
+    assert (
+        kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu")).count(instruction)
+        >= 48
+    )
