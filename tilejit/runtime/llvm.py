@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 import threading
@@ -18,6 +19,9 @@ _lock = threading.RLock()  # LLVM's global context is not thread-safe
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+_runs = itertools.count()
+_RUNS_FOR_A_BUILDER = 64
 
 _V2 = "sse3 ssse3 sse4.1 sse4.2 popcnt"
 _V3 = f"{_V2} avx avx2 fma f16c bmi bmi2"
@@ -117,6 +121,15 @@ def _passes() -> Any:
     return passes
 
 
+@functools.lru_cache(maxsize=4)
+def _pass_builder(target: Target, generation: int) -> Any:
+    """Each new builder leaks 1.5 KB, and each run leaves a builder one more callback.
+
+    That callback only skips `optnone` functions, and we have none. Check this for a new llvmlite.
+    """
+    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2))
+
+
 def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     """Loops arrive vectorised and fused, so a few clean-up passes do what -O2 would."""
     machine = _machine(target)
@@ -125,8 +138,7 @@ def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     module.verify()
     if skip_passes:
         return module
-    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
-        _passes().run(module, builder)
+    _passes().run(module, _pass_builder(target, next(_runs) // _RUNS_FOR_A_BUILDER))
     return module
 
 
