@@ -15,6 +15,7 @@ ENTRY = "tilejit_blocks"
 NO_LIMIT = (1 << 63) - 1
 SMALLEST_CHUNK_WORK = 4_000
 WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
+FEW_ROWS = 8  # with no more than this in a product, packing B costs more than it saves
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a` and `b` hold.

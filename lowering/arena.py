@@ -28,6 +28,9 @@ class Buffer:
         )
         return self.pointer
 
+    def define(self, base: V, offset: int) -> None:
+        self.b.prologue.append(f"  {self.pointer.ref} = getelementptr i8, {base}, i64 {offset}")
+
     @property
     def last(self) -> int:
         return max(self._last, self._loop.last if self._loop else 0)
@@ -37,10 +40,16 @@ class Arena:
     def __init__(self, b: Builder) -> None:
         self.b = b
         self.buffers: list[Buffer] = []
+        self.reserved: list[Buffer] = []
 
     def allocate(self, size: int, name: str | None = None) -> Buffer:
         self.buffers.append(Buffer(self.b, size, name or f"{self.b.hint}.buffer"))
         return self.buffers[-1]
+
+    def reserve(self, size: int) -> Buffer:
+        """A buffer that shares its space with no other, so its contents outlast a block."""
+        self.reserved.append(Buffer(self.b, size, f"{self.b.hint}.buffer"))
+        return self.reserved[-1]
 
     def place(self, base: V, start: int) -> int:
         """Define every buffer's address, from `start` on. Returns the arena's size."""
@@ -56,7 +65,8 @@ class Arena:
             else:
                 offset, end = end, end + buffer.size
             heapq.heappush(live, (buffer.last, buffer.size, offset))
-            self.b.prologue.append(
-                f"  {buffer.pointer.ref} = getelementptr i8, {base}, i64 {offset}"
-            )
+            buffer.define(base, offset)
+        for buffer in self.reserved:
+            buffer.define(base, end)
+            end += buffer.size
         return end

@@ -11,11 +11,9 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.elements import from_bits
-from tilejit.lowering.index import Index
 from tilejit.lowering.loops import define, materialize, sweep, with_lanes
 from tilejit.lowering.memory import access_of
-from tilejit.lowering.pointers import Access
-from tilejit.lowering.tiles import Tile, is_computed
+from tilejit.lowering.tiles import is_computed
 
 _ATOMIC_WORK = 20
 _FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
@@ -40,15 +38,6 @@ def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) 
     return seen.get().bitcast(value.kind)
 
 
-def _unless_tallied(
-    ctx: Context, op: Op, access: Access, index: Index, values: Tile
-) -> contextlib.AbstractContextManager[None]:
-    if op not in ctx.tallies:
-        return contextlib.nullcontext()
-    counted = ctx.tallies[op].add(access.addresses.at(index, 1), values.at(index, 1))
-    return ctx.b.when(~counted, rarely=True)
-
-
 @lowers("atomic_rmw_tko", "atomic_cas_tko", "atomic_red_view_tko", "multimem_reduce_view_tko")
 def _atomic(ctx: Context, op: Op) -> None:
     b, data = (
@@ -62,9 +51,12 @@ def _atomic(ctx: Context, op: Op) -> None:
     wanted = len(op.results) > 1 and bool(ctx.plan.users[op.result])
     results = ctx.new_tile(element, access.bits) if wanted else None
     tiles = [access.addresses, access.mask, values]
-    with sweep(ctx, with_lanes(access.bits, ()), range(access.bits), tiles) as index:
+    tally, start = ctx.tallies.get(op), with_lanes(access.bits, ())
+    needed = b.when(tally.add(ctx, *tiles), rarely=True) if tally else contextlib.nullcontext()
+    with needed, sweep(ctx, start, range(access.bits), tiles) as index:
         old = b.variable(expected.at(index, 1) if expected else from_bits(b, 0, element))
-        with b.when(access.mask.at(index, 1)), _unless_tallied(ctx, op, access, index, values):
+        left = ~tally.holds(access.addresses.at(index, 1)) if tally else b.const("i1", 1)
+        with b.when(access.mask.at(index, 1) & left):
             pointer, value = access.pointer(index), values.at(index, 1)
             if expected:
                 found = pointer.exchange_if(old.get().as_int(), value.as_int(), access.ordering)

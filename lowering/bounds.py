@@ -31,10 +31,13 @@ class Spans:
         for number, origin in enumerate(named):
             span = abi.SPAN.at(self.table, number)
             self.ranges[origin] = span["start"], span["length"]
+        self.total = sum((length for _, length in self.ranges.values()), self.b.i64(0))
         self.alloca_bytes = 0
         self._place_allocas()
         self._order = {origin: number for number, origin in enumerate(self.ranges)}
         self._changes: dict[Origin, V] = {}
+        self.only_written: set[Origin] = set()
+        self.last_rereads: set[Op] = set()  # the last load of each array that several loops read
 
     def _place_allocas(self) -> None:
         """They come first in the arena, where one span per thread shows them to other blocks."""
@@ -56,7 +59,7 @@ class Spans:
         """Call this once the views that every block shares have been made."""
         ctx, written = self.ctx, self.ctx.effects.written
         reach: dict[Origin, dict[tuple[V, V], None]] = {}
-        read: dict[Origin, None] = {}
+        read: dict[Origin, list[Op]] = {}
         for op in ctx.plan.function.body.walk():
             for origin in (
                 self._sorted(ctx.effects.origins_of(op)) if OPS[op.name].role == "memory" else ()
@@ -65,7 +68,12 @@ class Spans:
                     # A shared view is exact even for a C caller that gives no lengths.
                     view = ctx.values.get(address_of(op)) if "view" in op.operands else None
                     reach.setdefault(origin, {})[view.hull if view else self.ranges[origin]] = None
-                    read.update({} if writes(op) else {origin: None})
+                    if not writes(op):
+                        read.setdefault(origin, []).append(op)
+        self.only_written = reach.keys() - read.keys()
+        for first, *_, last in (loads for loads in read.values() if len(loads) > 1):
+            if ctx.plan.loop_of[first] is not ctx.plan.loop_of[last]:
+                self.last_rereads.add(last)
         stored = [region for origin in reach if origin in written for region in reach[origin]]
         for origin in read:
             changes = self.b.const("i1", origin in written or None in written)
@@ -150,6 +158,9 @@ def hull(first: V, axes: Sequence[tuple[V, V]], size: int) -> tuple[V, V]:
         if steps.known is not None and stride.known is not None:
             fixed = min(steps.known * abs(stride.known), _FAR)
             lowest, total = lowest - fixed * (stride.known < 0), total + fixed
+            continue
+        if stride.known is not None and 0 < stride.known < _FAR:
+            total += steps.intrinsic("smin", _FAR // stride.known + 1) * stride
             continue
         magnitude = stride.intrinsic("smax", -stride)
         wide = steps.resize("i128") * magnitude.resize("i128")

@@ -45,6 +45,8 @@ class Box:
         for axis in axes:
             present &= axis.low < axis.high
         self.present = present
+        # Whether what lies past the end of each row may be read in place of padding.
+        self.overruns = self.b.const("i1", 0)
         # Innermost first: an axis known to be adjacent, or else the last that may be.
         self.axes = sorted(
             (axis for axis in reversed(axes) if axis.bits),
@@ -54,8 +56,11 @@ class Box:
     def is_whole(self) -> V:
         whole = self.present & self.axes[0].stride.value(self.b).eq(self.element.bytes)
         for axis in self.axes:
-            whole &= axis.low.eq(0) & axis.high.eq(axis.size)
+            whole &= axis.low.eq(0) & self._end(axis).eq(axis.size)
         return whole
+
+    def _end(self, axis: Axis) -> V:
+        return self.overruns.select(axis.size, axis.high) if axis is self.axes[0] else axis.high
 
     def is_nested(self) -> V:
         """Whether, of any two axes, one steps over all of the other. If so, order is free."""
@@ -103,19 +108,24 @@ class Box:
         return Tail(len(inner.bits), length) if self.has_long_rows else None
 
     def splice(self, direct: V, buffer: Buffer) -> tuple[Spliced, V]:
-        """A single row, used in place up to its last whole vector; and that part's length."""
-        (axis,), size = self.axes, self.element.bytes
-        direct &= self.present & axis.stride.value(self.b).eq(size) & axis.low.eq(0)
-        count, front = (
-            direct.select(axis.high & -_WIDEST_VECTOR, 0),
-            self.origin.cast("inttoptr", "ptr"),
-        )
-        return Spliced(front, count * size, buffer, self.element, len(axis.bits)), count
+        """Long rows, used in place up to their last whole vector; and that part's length."""
+        b, (inner, *outer), size = self.b, self.axes, self.element.bytes
+        direct &= self.present & inner.stride.value(b).eq(size) & inner.low.eq(0)
+        for axis in outer:
+            direct &= axis.low.eq(0) & axis.high.eq(axis.size)
+        count = direct.select(self._end(inner) & -_WIDEST_VECTOR, 0)
+        front, back = (self.tile(b.const("i1", side), buffer) for side in (1, 0))
+        return Spliced(front, back, len(inner.bits), count * size), count
 
-    def copy(self, buffer: V, padding: V | None, skip: V | int = 0) -> None:
+    @property
+    def may_be_spliced(self) -> bool:
+        """Lanes that repeat one row would leave a vector's pieces on both sides of the cut."""
+        return self.has_long_rows and all(axis.stride != NOTHING for axis in self.axes[1:])
+
+    def copy(self, buffer: V, padding: V | None, skip: V | int = 0, end: V | None = None) -> None:
         """Into the buffer, with `padding` outside the tensor; or, with none, out of it.
 
-        A single row may leave out its first `skip` elements.
+        The first `skip` elements of each row are left out, and so is padding from `end` on.
         """
         b, kind = self.b, f"i{8 * self.element.bytes}"
         loading = padding is not None
@@ -135,7 +145,8 @@ class Box:
             address += inner.stride.value(b) * skip
             args = [buffer.offset(skip, kind), address.cast("inttoptr", "ptr"), b.i64(rows.size)]
             args += [rows.low, present.select(rows.high, 0), rows.stride.value(b)]
-            args += [inner.size - b.i64(skip), inner.low, inner.high - skip, inner.stride.value(b)]
+            args += [b.i64(inner.size), b.i64(inner.size if end is None else end) - skip]
+            args += [inner.low, inner.high - skip, inner.stride.value(b)]
             fill = b.const(kind, 0) if padding is None else to_stored(padding)
             b.call(helper, "void", [*args, fill.bitcast(kind)])
 
@@ -160,7 +171,7 @@ class Loaded(Stored):
 
 
 def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
-    names = "rows first_row end_row row_stride size low high stride"
+    names = "rows first_row end_row row_stride pitch size low high stride"
     parameters = {
         "buffer": "ptr",
         "memory": "ptr",
@@ -169,7 +180,8 @@ def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
     }
     b = caller.unit.function(name, "void", parameters, internal=True)
     b.hint = "copy"
-    buffer, memory, rows, first_row, end_row, row_stride, size, low, high, stride, pad = b.args
+    buffer, memory, rows, first_row, end_row, row_stride, pitch = b.args[:7]
+    size, low, high, stride, pad = b.args[7:]
     lanes = b.target.vector_bytes * 8 // pad.bits
     adjacent = stride.eq(pad.bits // 8)
 
@@ -178,7 +190,7 @@ def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
         target.store(source.load(kind, count))
 
     with b.loop(rows) if loading else b.loop(end_row, first_row) as row:
-        near, far = buffer.offset(row * size, kind), memory.offset(row * row_stride)
+        near, far = buffer.offset(row * pitch, kind), memory.offset(row * row_stride)
         end = ((row >= first_row) & (row < end_row)).select(high, low)
         whole = adjacent.select(low + ((end - low) & -lanes), low)
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class Options(NamedTuple):
     checked: bool = True
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
+    short_arrays: bool = True  # whether a product may turn out to have only a few rows
+    factors: tuple[int, ...] = (1, 1, 1)  # how many blocks run as one, along each axis
 
 
 _EARLY_DEPTH = 16

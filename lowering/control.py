@@ -126,8 +126,8 @@ class SwappingSlot(BufferSlot):
 
 
 class ProductSlot(Slot):
-    def __init__(self, ctx: Context, product: Op, initial: Value) -> None:
-        self.product = ctx.frames[product] = LongProduct(ctx, product, ctx.tile(initial))
+    def __init__(self, ctx: Context, product: Op, initial: Value, result: Value) -> None:
+        self.product = ctx.frames[product] = LongProduct(ctx, product, ctx.tile(initial), result)
 
     def finish(self) -> Tile:
         return self.product.finish()
@@ -153,7 +153,7 @@ def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
         elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx, product):
-            slots.append(ProductSlot(ctx, product, initial))
+            slots.append(ProductSlot(ctx, product, initial, op.results[position]))
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
             slots.append(MovingSlot(ctx, arg, initial))
         else:

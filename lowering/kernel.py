@@ -14,6 +14,7 @@ from tilejit.lowering.context import Context, Options
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.tallies import open_tallies
+from tilejit.lowering.widening import widened
 
 # Importing these registers their rules.
 _RULE_MODULES = atomics, control, matmul, memory, output, reductions, values
@@ -28,6 +29,9 @@ def lower_kernel(
     name: str = abi.ENTRY,
     internal: bool = False,
 ) -> abi.Needs:
+    if max(options.factors) > 1:
+        function = widened(function, options.factors)
+        effects = Effects(function)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.comment(f"entry @{function.name}")
     b.hint = "launch"
@@ -75,6 +79,14 @@ def _load_parameters(ctx: Context, function: Function) -> None:
 def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     b, (_, first, last) = ctx.b, ctx.b.args
     b.hint = "block"
+    if max(ctx.options.factors) > 1:  # chunks count the grid's own blocks, so scale them
+        pairs = zip(grid, ctx.options.factors, strict=True)
+        grid = [(size + (factor - 1)).op("udiv", factor) for size, factor in pairs]
+        total = grid[0] * grid[1] * grid[2]
+        ratio = ctx.job["total"].op("udiv", total)
+        first, last = (
+            (n + ratio - 1).op("udiv", ratio).intrinsic("smin", total) for n in (first, last)
+        )
     row = first.op("udiv", grid[0])
     starts = first.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])
     position = [

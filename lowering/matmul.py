@@ -12,7 +12,7 @@ from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.index import bits_of_value, log2
+from tilejit.lowering.index import axis_bits, bits_of_value, log2
 from tilejit.lowering.loops import define, materialize, write
 from tilejit.lowering.memory import next_store
 from tilejit.lowering.microkernel import PAIR, Call, Shape, multiply, shape_for, spread
@@ -22,7 +22,7 @@ from tilejit.lowering.tiles import Map, Tile, Uniform, remap
 from tilejit.lowering.wishes import Wishes
 
 _LONGEST_LIST = 512
-_FEW_ROWS = 8  # with no more than this, packing B costs more than it saves
+_BATCH_BYTES = 512 << 10
 _EXACT_F32_DEPTH = 256  # so many products of two bytes add up exactly in f32
 
 
@@ -53,6 +53,14 @@ def _operands(ctx: Context, op: Op, lhs: Tile, rhs: Tile) -> tuple[Shape, Operan
     return shape._replace(a_in_place=a.row_stride is not None), a, b
 
 
+def _depth(shape: Shape, left: Operand, right: Operand) -> V:
+    """How much of K counts. Of the zero products in its padding one stays, for the sum's sign."""
+    if not (left.pads_with_zeros and right.pads_with_zeros):
+        return left.ctx.b.i64(shape.k)
+    depth = left.extent(of_rows=False).intrinsic("smax", right.extent(of_rows=True))
+    return (depth + (1 << right.woven_bits) >> right.woven_bits).intrinsic("smin", shape.k)
+
+
 def _admit(caution: Caution, pair: abi.Record, left: Operand, right: Operand) -> None:
     caution.admit(pair["a"].offset(left.size), pair["b"].offset(right.size), 1 << left.column_bits)
 
@@ -63,7 +71,7 @@ def _set(pair: abi.Record, side: str, place: Place) -> None:
 
 def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: Stored, fresh: bool) -> None:
     b, (shape, left, right) = ctx.b, _operands(ctx, op, lhs, rhs)
-    if shape.m <= _FEW_ROWS and right.row_stride is not None:
+    if shape.m <= abi.FEW_ROWS and right.row_stride is not None:
         shape = shape.for_few_rows()
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
@@ -192,13 +200,13 @@ def may_be_long(ctx: Context, op: Op) -> bool:
 class LongProduct:
     """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
 
-    def __init__(self, ctx: Context, op: Op, initial: Tile) -> None:
+    def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
         shape = _shape(ctx, op, element)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
-        self.batch = max(1, shape.depth // 2)
+        self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
         self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
@@ -215,16 +223,27 @@ class LongProduct:
         # end; columns likewise. These are the rows and columns that differ, and those computed.
         self.differing = [b.variable(b.i64(0 if _is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
+        self.kept = [self._kept(result, bits) for bits in axis_bits((m, n))]
+
+    def _kept(self, result: Value, bits: range) -> V:
+        """How many leading rows, or columns, the kernel goes on to store."""
+        size = self.ctx.b.i64(1 << len(bits))
+        if self.output and self.ctx.plan.only_reaches(result, self.output.store):
+            for axis in self.output.box.axes:
+                if list(axis.bits) == list(bits):
+                    return self.output.is_exact.select(axis.high.intrinsic("smax", 1), size)
+        return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
-        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > _FEW_ROWS:
+        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
-        thin = (rows <= _FEW_ROWS) & (right.row_stride is not None) | (shape.m <= _FEW_ROWS)
+        may_be_thin = right.row_stride is not None and self.ctx.options.short_arrays
+        thin = (rows <= abi.FEW_ROWS) & may_be_thin | (shape.m <= abi.FEW_ROWS)
         self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
         with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(self.batch)):
             self._flush()  # not sooner, so that the last pairs are left for `finish`
@@ -244,6 +263,7 @@ class LongProduct:
         ):
             private = buffer.touch().offset(self.slots.get() * operand.room)
             _set(pair, side, operand.place(in_place, True, private, after_packing))
+        pair["depth"] = _depth(shape, left, right)
         if self.caution:
             _admit(self.caution, pair, left, right)
         self.count.set(self.count.get() + 1)
@@ -251,10 +271,11 @@ class LongProduct:
 
     def _flush(self) -> None:
         b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()
-        rows = (self.differing[0].get() + 1).intrinsic("smin", shape.m)
-        columns = ((self.differing[1].get() + shape.strip) & -shape.strip).intrinsic(
-            "smin", shape.n
+        rows, columns = (
+            (differing.get() + 1).intrinsic("smin", kept)
+            for differing, kept in zip(self.differing, self.kept, strict=True)
         )
+        columns = shape.rounded_columns(columns)
         before = [variable.get() for variable in self.computed]
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
@@ -277,7 +298,9 @@ class LongProduct:
     def finish(self) -> Tile:
         self.wishes.count.set(0)  # those tiles lie past the loop's end
         if self.output:
-            self.wishes.add(self.output, self.output.origin)
+            self.wishes.add(self.output.box, self.output.box.origin)
         self._flush()
-        spread(self.ctx.b, self.shapes[0], self.out.touch(), *(v.get() for v in self.computed))
+        b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
+        with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
+            spread(b, self.shapes[0], self.out.touch(), rows, columns)
         return self.out

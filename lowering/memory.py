@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, writes
@@ -12,14 +13,18 @@ from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.boxes import Box, Loaded
 from tilejit.lowering.builder import V
+from tilejit.lowering.bypass import bypass_for
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
-from tilejit.lowering.index import log2
+from tilejit.lowering.index import axis_bits, log2
 from tilejit.lowering.loops import define, in_dense_buffer, write
+from tilejit.lowering.peeking import next_origin
 from tilejit.lowering.pointers import Access, ordering_of
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
 from tilejit.lowering.views import box_of, pointers_of
+
+_LARGEST_KEPT = 64 << 10  # bytes
 
 
 def access_of(ctx: Context, op: Op, data: Value) -> Access:
@@ -51,15 +56,24 @@ def _view_box(ctx: Context, op: Op, data: Value) -> Box | None:
     return box
 
 
+def _is_spliced(ctx: Context, box: Box) -> bool:
+    """A product wants its matrices in one piece."""
+    return box.may_be_spliced and (len(box.axes) == 1 or not ctx.plan.multiplies)
+
+
 def _load_box(
     ctx: Context, op: Op, box: Box, usable: V, padding: V, slowly: Callable[[Stored], None] | None
 ) -> Stored:
-    b, buffer = ctx.b, ctx.arena.allocate(op.result.tile.size * box.element.bytes)
+    b, size = ctx.b, op.result.tile.size * box.element.bytes
+    waits = ctx.plan.only_feeds_a_product(op.result)
+    spliced = _is_spliced(ctx, box) and not waits
+    keeps_padding = spliced and padding.known is not None and size <= _LARGEST_KEPT
+    buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
     # A load is a snapshot, so memory that the kernel may write is copied now.
     copied = ctx.spans.may_change(op) | ~usable
-    in_place, waits = ~copied & box.is_whole(), ctx.plan.only_feeds_a_product(op.result)
+    in_place = ~copied & box.is_whole()
     tile: Stored
-    if len(box.axes) == 1 and box.has_long_rows and not waits:
+    if spliced:
         tile, skip = box.splice(~copied, buffer)
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
@@ -67,19 +81,35 @@ def _load_box(
         tile.tail = box.tail(usable)
         _stream(ctx, op, box)
     with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
+        end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
         b.either(
             usable,
-            lambda: box.copy(buffer.touch(), padding, skip),
+            lambda: box.copy(buffer.touch(), padding, skip, end),
             lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
         )
     return tile
+
+
+def _start_of_old_padding(ctx: Context, box: Box, skip: V) -> V:
+    """Rows as long as the last ones find their padding in the buffer already."""
+    inner, last_length = box.axes[0], ctx.streams.lasting("padded_from")
+    length = (skip > 0).select(inner.high, -1)  # any other copy may write the whole buffer
+    same = (length > 0) & length.eq(last_length.get())
+    last_length.set(length)
+    return same.select(length, inner.size)
 
 
 def _stored_value(store: Op) -> Value:
     return store["tile" if "view" in store.operands else "value"]
 
 
-def next_store(ctx: Context, product: Op) -> Box | None:
+class Output(NamedTuple):
+    store: Op
+    box: Box
+    is_exact: V  # if not, the box is only a good guess
+
+
+def next_store(ctx: Context, product: Op) -> Output | None:
     """Where the first store after the product's loop will write, if that is known before it."""
     loop = ctx.plan.loop_of[product]
     assert loop is not None
@@ -94,16 +124,25 @@ def next_store(ctx: Context, product: Op) -> Box | None:
         return None
     ctx.wished_for.add(store)
     if "view" in store.operands and store["view"].view.sparse_dim is None:
-        return box_of(ctx, store)
+        return Output(store, box_of(ctx, store), ctx.b.const("i1", 1))
     found = access_of(ctx, store, data).whole_box()
-    return found[0] if found else None
+    return Output(store, *found) if found else None
 
 
-def _stream(ctx: Context, op: Op, box: Box) -> None:
-    if op not in ctx.wished_for and not ctx.plan.same_in_all_blocks.issuperset(
-        v for v in op.inputs if v.type is not t.TOKEN
-    ):
-        ctx.streams.visit(box)
+def _stream(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
+    inputs = [value for value in op.inputs if value.type is not t.TOKEN]
+    if op not in ctx.wished_for and not ctx.plan.same_in_all_blocks.issuperset(inputs):
+        ctx.streams.visit(box, _walks_rows(ctx, op, box), wanted, next_origin(ctx, op, box.origin))
+
+
+def _walks_rows(ctx: Context, op: Op, box: Box) -> bool:
+    loop = ctx.plan.loop_of[op]
+    if loop is None or len(box.axes) == 1:  # a row's last reader is the one with time to spare
+        return loop is not None and op in ctx.spans.last_rereads
+    if "view" not in op.operands:
+        return True
+    along = [list(bits) for bits in axis_bits(op["view"].view.tile)].index(list(box.axes[0].bits))
+    return ctx.plan.loop_of[op.operands["index"][along]] is loop
 
 
 @lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
@@ -141,12 +180,14 @@ def _store_box(
     ctx: Context, op: Op, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
 ) -> None:
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
-    in_place = usable & box.is_whole()
-    _stream(ctx, op, box)
+    in_place, bypass = usable & box.is_whole(), bypass_for(ctx, op, box, tile)
+    _stream(ctx, op, box, ~bypass.wanted)
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
-        if len(box.axes) == 1 and box.has_long_rows:
+        destination.bypass = bypass._replace(wanted=bypass.wanted & in_place)
+        if _is_spliced(ctx, box):
             destination, skip = box.splice(usable, buffer)
+            destination.bypass = bypass
         write(ctx, tile, destination, box.tail(usable))
         with b.when(~in_place, rarely=True):
             b.either(

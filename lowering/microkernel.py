@@ -17,9 +17,11 @@ from tilejit.lowering.index import log2
 from tilejit.lowering.target import Target
 from tilejit.lowering.wishes import LINE
 
-PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip")  # each a packing.Place
+# Two of packing.Place; and, in a long product, how much of K needs multiplying.
+PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth")
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
-_UNROLL = 4
+_EDGE_ROWS = 8
+_SLAB, _LONG_ROW_BYTES = 8, 1024
 
 
 class Shape(NamedTuple):
@@ -30,6 +32,7 @@ class Shape(NamedTuple):
     lanes: int
     vectors: int  # in each row of the register block
     rows: int
+    steps: int  # along K in each trip of the main loop
     a_in_place: bool = False  # if not, A is packed by rows
     long: bool = False  # a K loop, whose operands come from beyond the L2 cache
     apart: bool = False  # each pair is summed from zero, and then added to the rest
@@ -49,6 +52,8 @@ class Shape(NamedTuple):
     def depth(self) -> int:
         """How many pairs go through the registers at a time."""
         row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
+        if self.dot:  # at this speed, B must come from the L1 cache
+            row_bytes = _DEPTH_BYTES // 4
         return max(1, row_bytes // self.size // self.k)
 
     @property
@@ -57,8 +62,16 @@ class Shape(NamedTuple):
         return self.strip * self.size <= LINE
 
     @property
+    def by_slabs(self) -> bool:
+        """Whether B's long rows are read a few at a time, which the CPU's prefetcher can follow."""
+        plain = not (self.apart or self.dot)
+        return self.thin and plain and self.n * self.size >= _LONG_ROW_BYTES
+
+    @property
     def unroll(self) -> int:
-        return min(1 if self.careful or (self.thin and self.vectors > 1) else _UNROLL, self.k)
+        if self.by_slabs:
+            return min(_SLAB, self.k)
+        return min(1 if self.careful or (self.thin and self.vectors > 1) else self.steps, self.k)
 
     @property
     def streams_b(self) -> bool:
@@ -66,8 +79,22 @@ class Shape(NamedTuple):
         depth = self.k * (self.depth if self.long else 1)
         return not self.thin and self.vectors > 2 and depth * self.strip * self.size > 16 << 10
 
+    @property
+    def has_edge_blocks(self) -> bool:
+        """Whether up to half a strip at the right edge goes one vector at a time."""
+        moves_a = self.dot is not None and self.dot.moves_a
+        return self.long and self.vectors == 4 and self.m >= 16 and not (self.thin or moves_a)
+
+    def rounded_columns(self, columns: V) -> V:
+        """How many columns the kernel computes when asked for these."""
+        by_strips, by_vectors = (columns + (n - 1) & -n for n in (self.strip, self.lanes))
+        if not self.has_edge_blocks:
+            return by_strips
+        return (by_strips - by_vectors >= self.strip // 2).select(by_vectors, by_strips)
+
     def for_few_rows(self) -> Shape:
-        return self._replace(thin=True, rows=min(self.m, 4))
+        thin = self._replace(thin=True)
+        return thin._replace(rows=min(self.m, 1 if thin.by_slabs else 4))
 
     def with_care(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates
@@ -78,7 +105,9 @@ def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
     rows, widest = target.register_block
     lanes = min(n, target.vector_bytes * 8 // bits_of(kind))
     vectors = min(widest, n // lanes)
-    return Shape(kind, m, n, k, lanes, vectors, min(m, rows if vectors == widest else 8))
+    # AMD's wide cores have issue slots to spare, and half the code compiles sooner.
+    steps = 2 if target.is_amd and target.avx512 and vectors == widest else 4
+    return Shape(kind, m, n, k, lanes, vectors, min(m, rows if vectors == widest else 8), steps)
 
 
 class Call(NamedTuple):
@@ -123,13 +152,21 @@ class _Product:
         depth = 1 if shape.thin or shape.careful else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
             self.last = (self.first + depth).intrinsic("smin", call.length)
-            with b.loop(call.columns, step=shape.strip) as self.column:
+            columns = call.columns & -shape.strip if shape.has_edge_blocks else call.columns
+            slabs = b.loop(shape.k if shape.by_slabs else 1, step=shape.unroll)
+            with slabs as self.top, b.loop(columns, step=shape.strip) as self.column:
                 self.excess = self.excess_of_moved_a() if shape.dot and shape.dot.moves_a else None
                 with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
-                    self.block(row, shape.rows)
+                    self.block(row, shape.rows, shape.vectors)
                 if whole < shape.m:
                     with b.when(call.rows > whole):
-                        self.block(b.i64(whole), shape.m - whole)
+                        self.block(b.i64(whole), shape.m - whole, shape.vectors)
+            if shape.has_edge_blocks:
+                with (
+                    b.loop(call.columns, columns, shape.lanes) as self.column,
+                    b.loop(call.rows, step=_EDGE_ROWS) as row,
+                ):
+                    self.block(row, _EDGE_ROWS, 1)
         b.ret()
 
     def strip_of(self, pair: abi.Record, column: V) -> V:
@@ -152,13 +189,13 @@ class _Product:
         dot = self.shape.dot
         return dot.add(total, a, b, self.shape.careful) if dot else a.intrinsic("fmuladd", b, total)
 
-    def block(self, row: V, rows: int) -> None:
+    def block(self, row: V, rows: int, width: int) -> None:
         b, shape, kind, lanes = self.b, self.shape, self.shape.kind, self.shape.lanes
         corner = self.call.out.offset(row * shape.n + self.column, kind)
-        offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(shape.vectors))
+        offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(width))
         places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
-        is_new = self.call.fresh & self.first.eq(0)
+        is_new = self.call.fresh & (self.first | self.top).eq(0)
 
         def results() -> list[V]:
             totals = [total.get() for total in sums]
@@ -170,7 +207,7 @@ class _Product:
                 for place in places:
                     place.store(b.const(kind, 0, lanes))
             with b.loop(self.last, self.first) as number:
-                self.add_pair(number, row, sums)
+                self.add_pair(number, row, sums, width)
                 for total, result, place in zip(sums, results(), places, strict=True):
                     old = place.load(kind, lanes)
                     place.store(old + result if old.is_float else old.intrinsic("sadd.sat", result))
@@ -180,45 +217,49 @@ class _Product:
             for total, place in zip(sums, places, strict=True):
                 total.set(place.load(kind, lanes))
         with b.loop(self.last, self.first) as number:
-            self.add_pair(number, row, sums)
+            self.add_pair(number, row, sums, width)
         for result, place in zip(results(), places, strict=True):
             place.store(result)
 
-    def add_pair(self, number: V, row: V, sums: list[Variable]) -> None:
+    def add_pair(self, number: V, row: V, sums: list[Variable], width: int) -> None:
         b, shape, pair = self.b, self.shape, PAIR.at(self.call.pairs, number)
-        kind, lanes, rows = shape.kind, shape.lanes, len(sums) // shape.vectors
+        kind, lanes, rows = shape.kind, shape.lanes, len(sums) // width
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
         b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
-        a, strip = pair["a"].offset(row * a_stride), self.strip_of(pair, self.column)
-        # The short last block is a small part of the work, so it is not worth its compile time.
-        unroll = shape.unroll if rows == shape.rows else 1
+        inset = self.column & shape.strip - 1 if width < shape.vectors else b.i64(0)
+        a = pair["a"].offset(row * a_stride)
+        strip = self.strip_of(pair, self.column - inset).offset(inset, kind)
+        # The blocks at the edges are a small part of the work, and not worth their compile time.
+        is_main = (rows, width) == (shape.rows, shape.vectors)
+        unroll = shape.unroll if is_main else 1
         fetch_far: Callable[[V], None] | None = None
-        if shape.thin and not shape.dot:
+        if shape.thin and not (shape.dot or shape.by_slabs):
             fetch_far = self.next_pair_fetcher(number, b_stride)
-        elif shape.long and rows == shape.rows and not shape.thin:
+        elif shape.long and is_main and not shape.thin:
             fetch_far = self.next_strip_fetcher(number, row, a, a_stride)
         trips, row_bytes = shape.k // unroll, shape.strip * shape.size
         following = PAIR.at(
             self.call.pairs, (number + 1 < self.last).select(number + 1, self.first)
         )
         following_strip = self.strip_of(following, self.column)
-        with b.loop(trips) as trip:
+        count = b.i64(1 if shape.by_slabs else trips)
+        if shape.long and not shape.thin:
+            count = pair["depth"] + (unroll - 1) >> log2(unroll)
+        with b.loop(count) as trip:
             if fetch_far:  # first: at the end, LLVM would move every load above it, and spill them
                 fetch_far(trip)
-            values, start = [total.get() for total in sums], trip * unroll
+            values, start = [total.get() for total in sums], self.top + trip * unroll
             a_here, b_here = a.offset(start, kind), strip.offset(start * b_stride)
             b_next = trip.eq(trips - 1).select(following_strip, b_here.offset(b_stride * unroll))
             for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
-                vectors = [
-                    b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(shape.vectors)
-                ]
+                vectors = [b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(width)]
                 if shape.streams_b and unroll > 1:
                     self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
                 for i in range(rows):
                     factor = a_here.offset(a_stride * i).offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
-                        at = i * shape.vectors + j
+                        at = i * width + j
                         values[at] = self.step(values[at], factor, vector)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
@@ -254,6 +295,9 @@ class _Product:
         share = shape.strip * shape.size * shape.unroll >> log2(max(1, shape.m // shape.rows))
         strip = strip.offset(row.op("udiv", shape.rows) * (share * trips))
         next_a, wishes = a.offset(a_stride * shape.rows), self.wish.get()
+        if shape.a_in_place and shape.n == shape.strip:  # then no earlier strip has brought A in
+            for i in range(shape.rows):
+                self.fetch(next_a.offset(a_stride * i), min(shape.k * shape.size, 4 * LINE))
         moved = wishes.offset(trips, "ptr")
         self.wish.set(moved.compare("ult", call.wishes_end).select(moved, call.wishes_end))
 
@@ -262,13 +306,6 @@ class _Product:
             self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
-            elif shape.n == shape.strip:  # then no earlier strip has brought A in
-                offset = (
-                    trip * a_stride
-                    if trips <= 8
-                    else (trip & 7) * a_stride + (trip >> 3) * 2 * LINE
-                )
-                self.fetch(next_a.offset(offset), 2 * LINE)
 
         return prefetch
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tilejit.ir import types as t
 from tilejit.lowering import dots, panels
 from tilejit.lowering.boxes import Loaded
 from tilejit.lowering.builder import V
@@ -59,6 +60,13 @@ class Operand:
     def is_packed_already(self) -> bool:
         packed = Linear.of(self.tile.element.bytes << self.column_bits)
         return self.column_bits == self.strip_bits and self.row_stride == packed
+
+    @property
+    def pads_with_zeros(self) -> bool:
+        """Only conversions come between a load that is not staged and its product."""
+        load = self.load
+        plain = load and not load.is_staged and load.element is not t.E8M0
+        return bool(plain and load and repr(load.padding.known) in ("0", "0.0"))
 
     def where_it_lies(self) -> Place:
         assert isinstance(self.leaf, Stored) and self.row_stride is not None

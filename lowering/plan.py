@@ -45,6 +45,9 @@ class Plan:
             if op.name == "for"
             for position, arg in enumerate(carried_arguments(op))
         }
+        self.view_stores = [op for op in ops if op.name == "store_view_tko"]
+        self.multiplies = any(op.name in (*_PRODUCTS, "mmaf_scaled") for op in ops)
+        self.synchronises = any(map(_synchronises, ops))
         self.spins = any(_synchronises(op) and self._in_open_loop(op) for op in ops)
 
     def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
@@ -148,6 +151,19 @@ class Plan:
                 return False
             value = user.result
         return False
+
+    def only_reaches(self, value: Value, store: Op) -> bool:
+        """Whether each element matters only for the same element of what one store writes."""
+        pending, seen = [value], set()
+        while pending:
+            for user in self.users[pending.pop()]:
+                if user is not store and user not in seen:
+                    in_place = OPS[user.name].role == "elementwise" or user.name == "reshape"
+                    if not in_place or user.result in self.addresses:
+                        return False
+                    seen.add(user)
+                    pending.append(user.result)
+        return True
 
     def passed_back(self, loop: Op, position: int) -> list[Value]:
         """What each `continue` gives for one carried value."""

@@ -24,12 +24,14 @@ from tilejit.lowering.loops import (
     sweep,
     vector_bits,
     with_lanes,
+    write,
 )
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tails import tail_of, vectors_before
-from tilejit.lowering.tiles import Tile
+from tilejit.lowering.tiles import Tile, Uniform
 
 _UNCHANGING = ("assume", "reshape", "broadcast", "permute")
+_LONG_ROW_BITS, _SLAB_BITS = 8, 3
 
 
 class Body:
@@ -111,7 +113,9 @@ def _reduce(ctx: Context, op: Op) -> None:
     if along:
         neutral, register = body.neutral(), body.widest
         many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= 2
-        if neutral is not None and not many_short_rows:
+        if neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _SLAB_BITS:
+            tiles = [_accumulate_slabs(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
+        elif neutral is not None and not many_short_rows:
             tiles = [_accumulate(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
         else:
             tiles = list(_pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
@@ -153,6 +157,24 @@ def _accumulate(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) 
     if kept > along.start:
         return _pairwise(ctx, body, [partial], range(along.start, kept))[0]
     return partial
+
+
+def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
+    """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
+    across = vector_bits(ctx, tile, along.start, widest=4)
+    lanes, slab = 1 << across, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
+    totals = ctx.new_tile(tile.element, tile.bits - len(along))
+    write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
+    rest = [n for n in range(across, tile.bits) if n not in slab]
+    with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile]) as index:
+        place = index[: along.start] + index[along.stop :]
+        total = totals.vector(place, lanes)
+        for row in range(1 << len(slab)):
+            here = placed(index, slab, bits_of_value(row, len(slab)))
+            (total,) = body([total], [tile.vector(here, lanes)])
+            ctx.work += lanes // 8
+        totals.put(place, total)
+    return totals
 
 
 def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> list[Stored]:

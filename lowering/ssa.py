@@ -256,6 +256,9 @@ class V:
         align = f" {ordering}, align {value.bits // 8}" if ordering else ", align 1"
         self.b.do(f"store {'atomic ' if ordering else ''}{value}, {self}{align}")
 
+    def store_past_caches(self, value: V, alignment: int) -> None:
+        self.b.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
+
     def update(self, operation: str, value: V, ordering: str = "seq_cst") -> V:
         """An atomic read-modify-write through this pointer. Returns the old value."""
         return self.b.emit(value.kind, 1, f"atomicrmw {operation} {self}, {value} {ordering}")

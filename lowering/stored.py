@@ -11,7 +11,7 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.elements import from_stored, stored_kind, to_stored
 from tilejit.lowering.index import (
     LANE,
-    NOTHING,
+    ONE,
     ZERO,
     Bit,
     Index,
@@ -22,6 +22,13 @@ from tilejit.lowering.index import (
     scalar_offset,
 )
 from tilejit.lowering.tiles import Strided
+
+
+class Bypass(NamedTuple):
+    """Where `wanted`, stores go past the caches, in aligned pieces of this many bytes."""
+
+    wanted: V
+    piece: int
 
 
 class Tail(NamedTuple):
@@ -37,6 +44,7 @@ class Stored(Strided):
     cost = 1
     is_in_one_piece = True
     tail: Tail | None = None
+    bypass: Bypass | None = None
 
     def __init__(
         self, pointer: V, element: t.Element, strides: Sequence[Linear], buffers: Sequence[Buffer]
@@ -53,9 +61,9 @@ class Stored(Strided):
             buffer.touch()
         return self.pointer
 
-    def address(self, index: Index, extra: Linear = NOTHING) -> V:
+    def address(self, index: Index) -> V:
         counted, fixed = scalar_offset(self.b, index, self.strides)
-        return self.touch().offset(counted).offset((fixed + extra).value(self.b))
+        return self.touch().offset(counted).offset(fixed.value(self.b))
 
     def contiguous_bits(self) -> list[int]:
         """The bits that step through adjacent memory, lowest first."""
@@ -68,12 +76,12 @@ class Stored(Strided):
     def _pieces(self, index: Index, inside: list[int], lanes: int) -> tuple[list[Bit], list[V]]:
         """The lane bits that the adjacent bits `inside` leave over, and each piece's address."""
         start = tuple(ZERO if position in inside else bit for position, bit in enumerate(index))
-        outside, offsets = [], [NOTHING]
+        outside, starts = [], [start]
         for number, stride in enumerate(lane_strides(start, self.strides, log2(lanes))):
             if stride.terms:
-                outside.append(Bit(LANE, number))
-                offsets += [offset + stride for offset in offsets]
-        return outside, [self.address(start, offset) for offset in offsets]
+                outside.append(lane := Bit(LANE, number))
+                starts += [tuple(ONE if bit == lane else bit for bit in each) for each in starts]
+        return outside, list(map(self.address, starts))
 
     def evaluate(self, index: Index, lanes: int) -> V:
         """Load adjacent pieces, and shuffle them into the lanes."""
@@ -115,24 +123,47 @@ class Stored(Strided):
         outside, addresses = self._pieces(index, inside, value.lanes)
         labels, width = [index[position] for position in inside] + outside, 1 << len(inside)
         lane_at = {_place(labels, lane): lane for lane in range(value.lanes)}
-        for number, address in enumerate(addresses):
-            picks = [lane_at[number * width + n] for n in range(width)]
-            address.store(to_stored(value).shuffle(picks))
+        pieces = [
+            to_stored(value).shuffle([lane_at[number * width + n] for n in range(width)])
+            for number in range(len(addresses))
+        ]
+
+        def store(alignment: int = 0) -> None:
+            for address, piece in zip(addresses, pieces, strict=True):
+                address.store_past_caches(piece, alignment) if alignment else address.store(piece)
+
+        if self.bypass and width * self.element.bytes >= self.bypass.piece:
+            wanted, alignment = self.bypass
+            self.b.either(wanted & self.in_front(index), lambda: store(alignment), store)
+        else:
+            store()
+
+    def in_front(self, index: Index) -> V:
+        return self.b.const("i1", 1)
 
 
 class Spliced(Stored):
-    """One row: its first `cut` bytes are at `front`, and the rest at the same place in a buffer."""
+    """Rows of `bits` bits, whose first `cut` bytes are in `front` and whose rest is in `back`."""
 
     is_in_one_piece = False
 
-    def __init__(self, front: V, cut: V, buffer: Buffer, element: t.Element, bits: int) -> None:
-        super().__init__(buffer.pointer, element, dense_strides(element, bits), [buffer])
-        self.front, self.cut = front, cut
+    def __init__(self, front: Stored, back: Stored, bits: int, cut: V) -> None:
+        super().__init__(back.pointer, back.element, front.strides, back.buffers)
+        self.front, self.back, self.row_bits, self.cut = front, back, bits, cut
+        self.depends = back.depends
 
-    def address(self, index: Index, extra: Linear = NOTHING) -> V:
-        counted, fixed = scalar_offset(self.b, index, self.strides)
-        offset = counted + (fixed + extra).value(self.b)
-        return (offset < self.cut).select(self.front, self.touch()).offset(offset)
+    def _column(self, index: Index) -> V:
+        bits = self.row_bits
+        counted, fixed = scalar_offset(self.b, index[:bits], self.strides[:bits])
+        return counted + fixed.value(self.b)
+
+    def in_front(self, index: Index) -> V:
+        return self._column(index) < self.cut
+
+    def address(self, index: Index) -> V:
+        start = (ZERO,) * self.row_bits + index[self.row_bits :]
+        row = self.in_front(index).select(self.front.address(start), self.back.address(start))
+        return row.offset(self._column(index))
 
 
 def _place(labels: Sequence[Bit], lane: int) -> int:

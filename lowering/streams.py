@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilejit.lowering.builder import Builder, V, Variable
-from tilejit.lowering.index import NOTHING, Index, Linear, log2, scalar_offset
+from tilejit.lowering.index import Index, Linear, doubling, log2, scalar_offset
 
 if TYPE_CHECKING:
     from tilejit.lowering.boxes import Box
@@ -22,8 +22,9 @@ _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
 _SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
 _DISTANCE = 4096  # bytes ahead, at least
-_MOST_PER_TRIP = 16
+_MOST_PER_TRIP = 32
 _LOOPS_CONSIDERED = 16
+_L1, _L2 = 3, 2  # as llvm.prefetch numbers them
 
 
 class Stream(NamedTuple):
@@ -31,14 +32,14 @@ class Stream(NamedTuple):
     row_stride: Variable
     row_lines: int
     lines: int
+    locality: int
 
 
 class Host(NamedTuple):
     """A loop that can carry prefetches."""
 
     line: int
-    trip: V
-    trips: int
+    trip: Index
     work: int
 
 
@@ -55,42 +56,73 @@ class Streams:
         yield
         self.scope = outer
 
-    def _lasting(self, name: str) -> Variable:
+    def lasting(self, name: str) -> Variable:
         variable = Variable(self.b, "i64", name=name)
         self.b.prologue.append(f"  store i64 0, {variable.slot}")
         return variable
 
-    def visit(self, box: Box) -> V | None:
-        """Note that the box's memory is touched here. Returns the likely step to the next one."""
-        size, axes = box.element.bytes, box.axes
+    def visit(
+        self,
+        box: Box,
+        walks_rows: bool = False,
+        wanted: V | None = None,
+        following: V | None = None,
+    ) -> V | None:
+        """Note that the box's memory is touched here. Returns the likely step to the next one.
+
+        With `walks_rows`, a loop moves the box along its rows, and the next pass takes other rows.
+        `following` is the next box's origin, if that need not be guessed.
+        """
+        b, size, axes = self.b, box.element.bytes, box.axes
         row_bytes, rows = axes[0].size * size, axes[1].size if len(axes) > 1 else 1
         row_lines = max(1, row_bytes // _LINE)
         total = rows * row_lines * _LINE
-        smallest = _SMALLEST if rows > 1 else _SMALLEST_ROW
+        smallest = _SMALLEST if rows > 1 or following is not None else _SMALLEST_ROW
         adjacent = axes[0].stride.known in (size, None)
         if not smallest <= total <= _LARGEST or len(axes) > 2 or not adjacent:
             return None
         names = "last", "last_step", "step", "ahead", "row_stride"
-        last, last_step, step, ahead, row_stride = map(self._lasting, names)
+        last, last_step, step, ahead, row_stride = map(self.lasting, names)
         # Only a step that repeats is believed, so that random rows fetch nothing useless.
         latest = box.origin - last.get()
         likely = latest.eq(last_step.get()).select(latest, step.get())
+        start = box.origin + likely * max(1, _DISTANCE // total)
+        stride = axes[-1].stride.value(b)
+        if following is not None:
+            start = following
+        elif walks_rows and row_bytes >= _LINE:
+            in_order, place = self._next_band(box.origin, last.get(), row_bytes, rows)
+            start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
             variable.set(value)
-        ahead.set(box.origin + likely * max(1, _DISTANCE // total))
-        row_stride.set(axes[-1].stride.value(self.b))
-        stream = Stream(ahead, row_stride, row_lines, rows * row_lines)
+        if wanted is not None and wanted.known is None:  # fetch what is cached already
+            start = wanted.select(start, b.args[0].cast("ptrtoint", "i64"))
+        ahead.set(start)
+        row_stride.set(stride)
+        # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
+        near = b.target.is_amd and (walks_rows or rows <= 8)
+        stream = Stream(ahead, row_stride, row_lines, rows * row_lines, _L1 if near else _L2)
         self._streams[self.scope].append((len(self._hosts[self.scope]), stream))
         return likely
 
+    def _next_band(self, origin: V, last: V, row_bytes: int, rows: int) -> tuple[V, V]:
+        """Whether to fetch the rows of the next pass in memory order; and this step's share.
+
+        That is up to twice as fast as fetching a piece of each row, as the tiles do.
+        """
+        band, jump, usable = map(self.lasting, ("band", "band_jump", "band_usable"))
+        with self.b.when((origin - last).ne(row_bytes)):
+            moved, covered = origin - band.get(), (last - band.get() + row_bytes) * rows
+            whole = (moved > 0) & (moved <= covered) if rows > 1 else moved.eq(jump.get())
+            usable.set((whole & covered.compare("ule", _LARGEST)).resize("i64"))
+            band.set(origin)
+            jump.set(moved)
+        return usable.get().ne(0), band.get() + jump.get() + (origin - band.get()) * rows
+
     def offer(self, index: Index, positions: Sequence[int], work: int) -> None:
         """Call in the body of a loop nest over `positions`, innermost first, with a trip's work."""
-        strides = [NOTHING] * len(index)
-        for number, position in enumerate(positions):
-            strides[position] = Linear.of(1 << number)
-        counted, fixed = scalar_offset(self.b, index, strides)
-        trip, trips = counted + fixed.value(self.b), 1 << len(positions)
-        self._hosts[self.scope].append(Host(len(self.b.lines), trip, trips, work * trips))
+        trip = tuple(index[position] for position in positions)
+        self._hosts[self.scope].append(Host(len(self.b.lines), trip, work << len(trip)))
         self.b.do("")
 
     def emit(self) -> None:
@@ -100,7 +132,7 @@ class Streams:
                 near = self._hosts[scope][
                     max(0, position - _LOOPS_CONSIDERED) : position + _LOOPS_CONSIDERED
                 ]
-                hosts = [host for host in near if stream.lines <= host.trips * _MOST_PER_TRIP]
+                hosts = [host for host in near if stream.lines <= _MOST_PER_TRIP << len(host.trip)]
                 if hosts:
                     host = max(
                         hosts, key=lambda host: host.work / (carried[host.line] + stream.lines)
@@ -110,12 +142,15 @@ class Streams:
                         self._prefetch(stream, host)
 
     def _prefetch(self, stream: Stream, host: Host) -> None:
-        count = max(1, stream.lines // host.trips)
-        first = host.trip * count >> log2(max(1, host.trips // stream.lines))
-        start, row_stride = stream.ahead.get().cast("inttoptr", "ptr"), stream.row_stride.get()
-        if stream.lines > stream.row_lines:
-            start = start.offset((first >> log2(stream.row_lines)) * row_stride)
-        start = start.offset((first & stream.row_lines - 1) * _LINE)
-        for number in range(count):
-            row, line = divmod(number, stream.row_lines)
-            self.b.prefetch(start.offset(row_stride * row).offset(line * _LINE), locality=2)
+        """The low bits of a line's number are unrolled, and the rest are the trip's high bits."""
+        b, bits, row_bits = self.b, log2(stream.lines), log2(stream.row_lines)
+        strides = doubling(Linear.of(_LINE), row_bits)
+        strides += doubling(Linear.of(stream.row_stride.get()), bits - row_bits)
+        unrolled = max(0, bits - len(host.trip))
+        trip = host.trip[len(host.trip) - bits + unrolled :]
+        counted, fixed = scalar_offset(b, trip, strides[unrolled:])
+        start, offsets = stream.ahead.get().cast("inttoptr", "ptr").offset(counted), [fixed]
+        for stride in strides[:unrolled]:
+            offsets += [offset + stride for offset in offsets]
+        for offset in offsets:
+            b.prefetch(start.offset(offset.value(b)), locality=stream.locality)

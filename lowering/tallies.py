@@ -7,14 +7,19 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tilejit.ir import types as t
 from tilejit.ir.effects import Origin
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
+from tilejit.lowering.index import bits_of_value, log2
+from tilejit.lowering.loops import sweep, with_lanes
+from tilejit.lowering.tiles import Tile
 
 _LARGEST = 256 << 10  # bytes of counters
 _SMALLEST_TILE = 16
+_UNROLLED_BITS = 3
 
 
 class Tally:
@@ -27,19 +32,43 @@ class Tally:
         worthwhile = length <= updates.intrinsic("smin", _LARGEST // self.size) * self.size
         usable = worthwhile & ctx.spans.is_apart(origin) & (self.start & self.size - 1).eq(0)
         self.count = usable.select(length.op("udiv", self.size), 0)
-        self.counters = ctx.arena.allocate(_LARGEST, "tally")
+        # After the counters come spare ones, for the lanes that add to none.
+        self.counters = ctx.arena.allocate(_LARGEST + b.target.lanes * self.size, "tally")
         args = [self.counters.touch(), b.const("i8", 0), self.count * self.size, b.const("i1", 0)]
         b.call("llvm.memset.p0.i64", "void", args)
 
-    def add(self, address: V, value: V) -> V:
-        """False if the address is none of the counters, and must take the general path."""
+    def _number(self, address: V) -> V:
         offset = address - self.start
-        number = offset.intrinsic("fshr", offset, self.size.bit_length() - 1)  # huge if misaligned
-        counted = number.compare("ult", self.count)
-        with self.b.when(counted):
-            counter = self.counters.touch().offset(number, self.kind)
-            counter.store(counter.load(self.kind) + value)
-        return counted
+        return offset.intrinsic("fshr", offset, self.size.bit_length() - 1)  # huge if misaligned
+
+    def holds(self, address: V) -> V:
+        return self._number(address).compare("ult", self.count)
+
+    def add(self, ctx: Context, addresses: Tile, mask: Tile, values: Tile) -> V:
+        """True if some address is none of the counters, and must take the general path."""
+        b, bits, strays = self.b, addresses.bits, self.b.variable(self.b.const("i1", 1))
+        across = min(bits, log2(b.target.lanes))
+        lanes, numbers = 1 << across, ctx.new_tile(t.I32, bits)
+        with b.when(self.count.ne(0)):
+            seen = b.variable(b.const("i1", 0, lanes))
+            start, rest = with_lanes(bits, range(across)), range(across, bits)
+            with sweep(ctx, start, rest, [addresses, mask, numbers]) as index:
+                ctx.streams.offer(index, rest, lanes)
+                address, wanted = addresses.vector(index, lanes), mask.vector(index, lanes)
+                seen.set(seen.get() | wanted & ~self.holds(address))
+                number = self._number(address).resize("i32")
+                spare = _LARGEST // self.size + b.vector("i32", range(lanes))
+                numbers.put(index, (wanted & self.holds(address)).select(number, spare))
+            rest = range(_UNROLLED_BITS, bits)
+            with sweep(ctx, with_lanes(bits, ()), rest, [numbers, values]) as index:
+                ctx.streams.offer(index, rest, 16 << _UNROLLED_BITS)
+                for step in range(1 << _UNROLLED_BITS):
+                    here = (*bits_of_value(step, _UNROLLED_BITS), *index[_UNROLLED_BITS:])
+                    number = numbers.at(here, 1).resize("i64")
+                    counter = self.counters.touch().offset(number, self.kind)
+                    counter.store(counter.load(self.kind) + values.at(here, 1))
+            strays.set(seen.get().any())
+        return strays.get()
 
     def close(self) -> None:
         with self.b.loop(self.count) as number:

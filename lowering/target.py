@@ -18,6 +18,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_amd(self) -> bool:
+        return self.has("sse4a")
+
+    @property
     def avx512(self) -> bool:
         return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
 
@@ -46,7 +50,7 @@ class Target(NamedTuple):
     @property
     def multiplies_bf16(self) -> bool:
         """Only where that is known to be faster than multiplying in f32, which is on AMD's."""
-        return self.avx512 and self.has("avx512bf16") and self.has("sse4a")
+        return self.avx512 and self.has("avx512bf16") and self.is_amd
 
     @property
     def register_block(self) -> tuple[int, int]:

@@ -68,6 +68,15 @@ def _start(ctx: Context, op: Op, axis: int) -> V:
     return index * step
 
 
+def _extent(ctx: Context, op: Op, axis: int) -> V:
+    """The last wide block ends where the grid's own last block would."""
+    size: V = ctx.values[op["view"]].shape[op["view"].view.dim_map[axis]]
+    for share in op.attrs.get("shares", ()):
+        if share.axis == axis:
+            size = size.intrinsic("smin", ctx.grid[share.grid_axis].resize("i64") * share.size)
+    return size
+
+
 def box_of(ctx: Context, op: Op) -> Box:
     view, type, b = ctx.values[op["view"]], op["view"].view, ctx.b
     origin, present, axes = view.base, b.const("i1", 1), []
@@ -76,11 +85,30 @@ def box_of(ctx: Context, op: Op) -> Box:
         stride = Linear.of(view.strides[along]) * type.tensor.element.bytes
         origin += start * stride.value(b)
         present &= start >= 0
-        high = (view.shape[along] - start).intrinsic("smin", type.tile[axis])
+        high = (_extent(ctx, op, axis) - start).intrinsic("smin", type.tile[axis])
         axes.append(Axis(bits, stride, b.i64(0), high))
     box = Box(origin, axes, present, type.tensor.element)
     box.has_fixed_strides = op["view"].op in ctx.plan.hoisted
+    if op.name == "load_view_tko" and len(box.axes) > 1:
+        box.overruns = _may_overrun(ctx, op, box)
     return box
+
+
+def _may_overrun(ctx: Context, op: Op, box: Box) -> V:
+    """Where wide blocks divide the rows, padding reaches only the columns that no store keeps."""
+    inner, allowed = box.axes[0], ctx.b.const("i1", 0)
+    bits, (lowest, total) = axis_bits(op["view"].view.tile), ctx.values[op["view"]].hull
+    for share in (each for each in op.attrs.get("shares", ()) if bits[each.axis] == inner.bits):
+        whole = [axis._replace(high=ctx.b.i64(axis.size)) for axis in box.axes]
+        start, size = Box(box.origin, whole[::-1], box.present, box.element).hull()
+        allowed = (start >= lowest) & (start + size <= lowest + total)
+        if not ctx.plan.only_feeds_a_product(op.result):  # which skips the columns itself
+            allowed &= inner.high > inner.size // 2
+        for store in ctx.plan.view_stores:
+            kept = next(each for each in store.attrs["shares"] if each.grid_axis == share.grid_axis)
+            comparable = kept.size == share.size and store["view"].op in ctx.plan.hoisted
+            allowed &= comparable and _extent(ctx, store, kept.axis) <= _extent(ctx, op, share.axis)
+    return allowed
 
 
 def pointers_of(ctx: Context, op: Op) -> tuple[Tile, Tile]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
-import tilejit.cpu  # noqa: E402, F401
+import tilejit.cpu  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
@@ -55,6 +55,30 @@ def test_long_products_with_thin_and_ragged_edges(dtype, order, monkeypatch):
         check(product, grid, (a, b, out, 32, 128, 16), out, expected, monkeypatch, marks)
 
 
+@pytest.mark.parametrize("columns", [1, 16, 17, 32, 33, 64, 65, 96, 97, 128])
+def test_a_product_computes_all_that_is_stored(columns, monkeypatch):
+    for m, k in [(9, 1), (31, 15), (32, 17), (20, 1030)]:
+        a, b = whole_numbers(m, k), whole_numbers(k, columns)
+        for spare in (-1, 0, 1):
+            out = np.full((m + spare, max(1, columns + spare)), 7, np.float32)
+            expected = np.pad(a @ b, (0, 1))[: len(out), : out.shape[1]]
+            check(product, (2, 2), (a, b, out, 32, 128, 16), out, expected, monkeypatch)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 9])
+def test_a_few_rows_times_long_ones(rows, monkeypatch):
+    a, b = whole_numbers(rows, 100), whole_numbers(100, 1100)
+    out = np.full((rows, 1100), 7, np.float32)
+    check(product, (1, 3), (a, b, out, 16, 512, 16), out, a @ b, monkeypatch)
+
+
+def test_padding_along_k_still_gives_a_zero_its_sign():
+    a, b = np.full((32, 4), -(2.0**-100), np.float32), np.full((4, 128), 2.0**-100, np.float32)
+    out = np.ones((32, 128), np.float32)
+    ct.launch(None, (1, 1), product, (a, b, out, 32, 128, 16))
+    assert not out.view(np.int32).any()  # -0 from the products, plus the padding's +0
+
+
 @ct.kernel
 def summed_products(a, b, out, start: ct.Constant[float]):
     total = ct.full((16, 64), start, ct.float32)
@@ -75,7 +99,7 @@ def test_a_sum_of_products_rounds_after_each_one(rows, start, monkeypatch):
     check(summed_products, (1,), (a, b, out, start), out, expected, monkeypatch, ["%pairs"])
 
 
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "znver5"])
 @pytest.mark.parametrize(("side", "dtype"), [(32, np.float32), (64, np.float32), (128, np.float16)])
 def test_the_products_sums_stay_in_registers(cpu, side, dtype):
     """A prefetch in the wrong place makes LLVM spill them, and halves the speed."""
@@ -140,6 +164,19 @@ def test_histograms_are_tallied_privately(dtype, bins, monkeypatch):
     counts = np.ones(bins, dtype)
     expected = 1 + 3 * np.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
     check(histogram, (40,), (x, counts), counts, expected, monkeypatch, ["%tally"])
+
+
+@ct.kernel
+def unchecked_histogram(x, counts):
+    bins = ct.load(x, (ct.bid(0),), (256,))
+    ct.atomic_add(counts, bins, 1, check_bounds=False)
+
+
+def test_a_tallied_histogram_reports_a_stray_lane():
+    x, counts = np.zeros(256 * 40, np.int32), np.zeros(10, np.int32)
+    x[256 * 7 + 100] = 10
+    with pytest.raises(tilejit.KernelError, match=r"block \(7, 0, 0\) updates element 10 "):
+        ct.launch(None, (40,), unchecked_histogram, (x, counts))
 
 
 def test_a_histogram_that_the_kernel_reads_through_another_argument_is_not_deferred(monkeypatch):

@@ -17,7 +17,7 @@ from tilejit.launch import Launch
 from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.target import Target
-from tilejit.runtime import cache, llvm
+from tilejit.runtime import cache, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
 
@@ -25,45 +25,52 @@ from tilejit.runtime.pool import shared_pool
 class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
+    merged: int  # blocks that run as one
+
+
+def _may_have_few_rows(launch: Launch) -> bool:
+    heights = [buffer.shape[-2] for buffer in launch.buffers if len(buffer.shape) > 1]
+    return min(heights, default=0) <= abi.FEW_ROWS
 
 
 class Variants:
     def __init__(self, module: Module, function: Function, effects: Effects) -> None:
         self.module, self.function, self.effects = module, function, effects
         self._compiled: dict[Any, Variant] = {}
+        self._widths: widths.Widths | None = None
+        self._multiplies = any(op.name == "mmaf" for op in function.body.walk())
         self._strides: list[int] | None = None
         args = function.body.args
         self._pointers = [args.index(parameter) for parameter in effects.pointer_parameters]
 
-    def _lower(self, target: Target, checked: bool, ones: tuple[int, ...]) -> tuple[str, abi.Needs]:
+    def _lower(self, target: Target, *facts: Any) -> tuple[str, abi.Needs]:
+        """`facts` are the fields of the lowering's Options."""
         from tilejit.lowering.builder import Unit
         from tilejit.lowering.context import Options
         from tilejit.lowering.kernel import lower_kernel
 
         unit = Unit(target)
-        needs = lower_kernel(unit, self.module, self.function, self.effects, Options(checked, ones))
+        needs = lower_kernel(unit, self.module, self.function, self.effects, Options(*facts))
         return str(unit), needs
 
     def listing(self, stage: str, target: Target | None = None) -> str:
         target = target or llvm.find_target(settings.cpu())
-        text, _ = self._lower(target, settings.check() != "off", ())
+        text, _ = self._lower(target, settings.check() != "off")
         if stage == "llvm":
             return text
         return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
 
-    def _build(self, target: Target, checked: bool, ones: tuple[int, ...]) -> Variant:
-        key = cache.key_for(
-            self.module.source, self.function.name, target, checked, ones, llvm.version()
-        )
+    def _build(self, target: Target, *facts: Any) -> Variant:
+        key = cache.key_for(self.module.source, self.function.name, target, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
             needs, code = abi.Needs(*found[0]), found[1]
         else:
-            text, needs = self._lower(target, checked, ones)
+            text, needs = self._lower(target, *facts)
             code = llvm.object_code(text, target)
             cache.store(key, needs, code)
             if folder := settings.dump_dir():
                 self._dump(folder, key, text, target)
-        return Variant(llvm.Library(code, [abi.ENTRY]), needs)
+        return Variant(llvm.Library(code, [abi.ENTRY]), needs, math.prod(facts[-1]))
 
     def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
         from tilejit.ir.printer import print_module
@@ -85,22 +92,32 @@ class Variants:
             message = f"cannot write to TILEJIT_DUMP_DIR, {folder}: {error.strerror}"
             raise launch_error(ValueError, message) from None
 
-    def _variant(self, launch: Launch, checked: bool, specialize: bool) -> Variant:
+    def _factors(self, launch: Launch, threads: int) -> tuple[int, ...]:
+        size = sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
+        if size < widths.FEWEST_BYTES or math.prod(launch.grid) < 2:
+            return widths.AS_WRITTEN
+        if self._widths is None:
+            self._widths = widths.Widths(self.function, self.effects)
+        return self._widths.choose(launch, threads)
+
+    def _variant(self, launch: Launch, checked: bool, specialize: bool, threads: int) -> Variant:
         ones: tuple[int, ...] = ()
         if specialize and 1 in launch.values:
             if self._strides is None:
                 self._strides = Plan(self.function).stride_parameters()
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
-        key = settings.cpu(), checked, ones
+        # Leaving out the code for a product of a few rows saves a tenth of the compile time.
+        short = self._multiplies and _may_have_few_rows(launch)
+        key = settings.cpu(), checked, ones, short, self._factors(launch, threads)
         if key not in self._compiled:  # two threads may both build it, which does no harm
-            self._compiled[key] = self._build(llvm.runnable_target(key[0]), checked, ones)
+            self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
 
     def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
         """The builtin `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
-        variant, pool = self._variant(launch, check != "off", specialize), shared_pool()
-        needs, work = variant.needs, variant.needs.block_work + 1
         threads = 1 if self.effects.prints else settings.num_threads()
+        variant, pool = self._variant(launch, check != "off", specialize, threads), shared_pool()
+        needs, work = variant.needs, variant.needs.block_work + 1
         spans = []
         for number, buffer in enumerate(launch.buffers):
             (low, high), relative = buffer.span, number < len(self._pointers)
@@ -118,11 +135,11 @@ class Variants:
             "scratch_span": len(launch.buffers),
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
-            "smallest_chunk": needs.smallest_chunk,
+            "smallest_chunk": needs.smallest_chunk * variant.merged,
             # Progress is counted in whole chunks.
             "largest_chunk": math.prod(launch.grid) // 200 if launch.progress else abi.NO_LIMIT,
             "spins": needs.spins,
-            "blocks_to_share": abi.WORK_TO_SHARE // work,
+            "blocks_to_share": abi.WORK_TO_SHARE * variant.merged // work,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
         host = Host(self.module, self.function, self.effects, launch, variant)

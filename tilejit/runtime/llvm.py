@@ -39,6 +39,7 @@ X86_CPUS = {
 _EXTRAS = {
     "alderlake": "avxvnni",
     **dict.fromkeys(("cascadelake", "icelake-server", "sapphirerapids"), "avx512vnni"),
+    **dict.fromkeys(("znver1", "znver2", "znver3"), "sse4a"),
     **dict.fromkeys(("znver4", "znver5"), "avx512vnni avx512bf16 sse4a"),
 }
 ARM_CPUS = (
@@ -102,8 +103,12 @@ def version() -> str:
 
 @functools.cache
 def _machine(target: Target, level: int = 2) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )

@@ -1,0 +1,36 @@
+"""Decides which stores bypass the caches: those of results too big to stay there.
+
+That spares the read of each line that is about to be overwritten. The locked instruction that ends
+a chunk of blocks makes such stores visible to other threads.
+"""
+
+from __future__ import annotations
+
+from tilejit.ir.nodes import Op
+from tilejit.lowering.boxes import Box
+from tilejit.lowering.context import Context
+from tilejit.lowering.stored import Bypass
+from tilejit.lowering.tiles import Tile
+from tilejit.lowering.wishes import LINE
+
+_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 40 << 20  # bytes, against an L3 cache of 32 MiB
+_SHORTEST_ROW, _LONG_ROW = 256, 1024  # bytes; short rows must be whole lines
+_LIGHT = 24
+
+
+def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
+    """Only on AMD's CPUs, where it has been measured to pay."""
+    b, row_bytes = ctx.b, box.axes[0].size * box.element.bytes
+    origin, *others = ctx.effects.origins_of(op)
+    fits = row_bytes >= _SHORTEST_ROW and op not in ctx.wished_for
+    alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
+    # NumPy's arrays are aligned to 16 bytes only, but cutting vectors up slows a busy loop.
+    piece = 16 if tile.cost <= _LIGHT else b.target.vector_bytes
+    if not (b.target.is_amd and fits and alone):
+        return Bypass(b.const("i1", 0), piece)
+    large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)
+    starts = box.origin
+    for axis in box.axes[1:]:
+        starts |= axis.stride.value(b)
+    alignment = piece if row_bytes >= _LONG_ROW else LINE
+    return Bypass(large & (starts & alignment - 1).eq(0), piece)

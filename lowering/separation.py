@@ -1,0 +1,151 @@
+"""Finds grid axes along which neighbouring blocks only work on neighbouring parts of each tile.
+
+Such blocks compute, bit for bit, what one block with wider tiles would.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import control_edges
+from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.table import OPS
+
+_UNCHANGED = (
+    "constant", "iota", "make_token", "join_tokens", "make_tensor_view", "make_partition_view",
+    "get_tensor_shape", "get_index_space_shape", "get_tile_block_id", "get_num_tile_blocks",
+    "for", "loop", "if", "yield", "continue", "break", "return",
+)  # fmt: skip
+_MOST_PASSES = 8
+_WIDEST_VECTOR = 64  # elements. Across fewer, the order of a reduction depends on their number
+_REGISTER = 16  # with fewer columns, a product may run on other instructions
+
+
+class Inseparable(Exception):
+    pass
+
+
+def without_assumptions(value: Value) -> Value:
+    while value.op and value.op.name == "assume":
+        value = value.op.inputs[0]
+    return value
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise Inseparable
+
+
+class Separation:
+    """Raises Inseparable, as it does for any kernel with a fault that could name its block."""
+
+    def __init__(self, function: Function, grid_axis: int) -> None:
+        self.grid_axis = grid_axis
+        self.axes: dict[Value, int] = {}  # the axis of each tile that the blocks divide
+        self.operands: dict[tuple[Op, int], int] = {}  # the same for an op's input, by position
+        self.accesses: dict[Op, int] = {}
+        self.sides: list[int] = []  # the size of each side of a product that they divide
+        self._ids: set[Value] = set()
+        for _ in range(_MOST_PASSES):
+            count = len(self.axes)
+            self._visit(function.body, None, None)
+            if count == len(self.axes):
+                _require(self.accesses)
+                return
+        raise Inseparable
+
+    def _mark(self, value: Value, axis: int) -> None:
+        _require(self.axes.setdefault(value, axis) == axis)
+
+    def _shared_axis(self, values: list[Value]) -> int | None:
+        found = {self.axes[value] for value in values if value in self.axes}
+        _require(len(found) < 2)
+        return found.pop() if found else None
+
+    def _visit(self, block: Block, parent: Op | None, loop: Op | None) -> None:
+        for op in block.ops:
+            if op.name in ("load_view_tko", "store_view_tko"):
+                self._access(op)
+            elif op.name in ("assume", "exti") and op.inputs[0] in self._ids:
+                self._ids.add(op.result)
+            else:
+                _require(self._ids.isdisjoint(op.inputs))
+                self._control(op, parent, loop) if op.name in _UNCHANGED else self._compute(op)
+            for region in op.regions:
+                self._visit(region, op, op if op.name in ("for", "loop") else loop)
+
+    def _control(self, op: Op, parent: Op | None, loop: Op | None) -> None:
+        if op.name == "get_tile_block_id":
+            self._ids.add(op.results[self.grid_axis])
+        if op.name == "for":
+            step = without_assumptions(op.inputs[2]).op
+            _require(step and step.name == "constant")
+            _require(
+                step and t.to_signed(step.attrs["value"].bits[0], step.result.element.bits) > 0
+            )
+        edges = control_edges(op, parent, loop)
+        for sources, targets in edges:
+            for source, target in zip(sources, targets, strict=True):
+                if source in self.axes:
+                    self._mark(target, self.axes[source])
+        targets = edges[0][1] if edges and not (op.name == "yield" and _folds(parent)) else []
+        for position, target in enumerate(targets, len(op.inputs) - len(targets)):
+            if target in self.axes:
+                self.operands[op, position] = self.axes[target]
+
+    def _access(self, op: Op) -> None:
+        view, storing = op["view"], op.name == "store_view_tko"
+        _require(view.op and view.op.name == "make_partition_view")
+        _require(op.attrs["memory_ordering_semantics"] == "weak")
+        _require(view.view.tensor.element.bits != 4)
+        axes = [axis for axis, value in enumerate(op.operands["index"]) if value in self._ids]
+        _require(len(axes) == 1 if storing else len(axes) <= 1)
+        for axis in axes:
+            self.accesses[op] = axis
+            if storing:
+                _require(op["tile"] not in self._ids and self.axes.get(op["tile"], axis) == axis)
+                self.operands[op, op.inputs.index(op["tile"])] = axis
+            else:
+                self._mark(op.result, axis)
+
+    def _compute(self, op: Op) -> None:
+        if op.name in ("mmaf", "mmai"):
+            self._product(op)
+            return
+        alike = OPS[op.name].role == "elementwise" or op.name in ("assume", "reduce", "scan")
+        _require(alike or op.name in ("reshape", "broadcast", "permute"))
+        if (axis := self._shared_axis(op.inputs)) is None:
+            return
+        self.operands.update({(op, position): axis for position in range(len(op.inputs))})
+        shape, new = op.inputs[0].shape, op.result.shape
+        if op.name == "reshape":
+            before = math.prod(shape[:axis])
+            places = [n for n in range(len(new)) if math.prod(new[:n]) == before]
+            _require(places)
+            axis = next((n for n in places if new[n] == shape[axis]), places[-1])
+        elif op.name == "broadcast":
+            _require(new[axis] == shape[axis])
+        elif op.name == "permute":
+            axis = list(op.attrs["permutation"]).index(axis)
+        elif _folds(op):
+            dim = op.attrs["dim"]
+            _require(dim < axis and math.prod(shape[dim + 1 :]) >= _WIDEST_VECTOR)
+            axis -= op.name == "reduce"
+        for result in op.results:
+            self._mark(result, axis)
+
+    def _product(self, op: Op) -> None:
+        if (axis := self._shared_axis(op.inputs)) is None:
+            return
+        rank = len(op.result.shape)
+        factor, other = (0, 1) if axis == rank - 2 else (1, 0)
+        _require(axis >= rank - 2 and op.inputs[other] not in self.axes)
+        _require(op.result.shape[-1] >= _REGISTER)
+        self.operands[op, factor] = self.operands[op, 2] = axis
+        self.sides.append(op.result.shape[axis])
+        self._mark(op.result, axis)
+
+
+def _folds(op: Op | None) -> bool:
+    return op is not None and op.name in ("reduce", "scan")

@@ -1,0 +1,86 @@
+"""The paths that move long rows: edges used in place, looking ahead, and bypassing the caches."""
+
+import numpy as np
+import pytest
+
+ct = pytest.importorskip("cuda.tile")
+from test_fast_paths import check, whole_numbers  # noqa: E402
+
+from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.runtime.llvm import find_target  # noqa: E402
+
+Int = ct.Constant[int]
+ZERO = ct.PaddingMode.ZERO
+
+
+@ct.kernel
+def ragged_rows(x, lengths, out, ROWS: Int):
+    part = x.slice(1, 0, ct.load(lengths, (ct.bid(0),), ()))
+    tile = ct.load(part, (ct.bid(0), 0), (ROWS, 512), padding_mode=ZERO)
+    ct.store(out, (ct.bid(0), 0), ct.cumsum(tile + 1, axis=1))
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_padding_is_renewed_when_a_rows_length_changes(rows, monkeypatch):
+    lengths = np.int32([300, 300, 500, 300, 300, 10, 300, 512, 300, 0, 300, 257, 256, 256, 300])
+    x = whole_numbers(len(lengths) * rows - rows // 2, 512)
+    inside = np.arange(512) < lengths.repeat(rows)[: len(x), None]
+    expected, out = (x * inside + 1).cumsum(1)[:, :450], np.zeros((len(x), 450), np.float32)
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")
+    args = x, lengths, out, rows
+    check(ragged_rows, (len(lengths),), args, out, expected, monkeypatch, ["%padded_from"])
+
+
+@ct.kernel
+def turn_long_rows(x, out):
+    ct.store(out, (0, 0), ct.load(x, (0, 0), (16, 256), padding_mode=ZERO).transpose())
+
+
+def test_rows_with_an_edge_can_be_read_crosswise(monkeypatch):
+    x, out = whole_numbers(16, 300)[:, :200], np.ones((256, 16), np.float32)
+    check(turn_long_rows, (1,), (x, out), out, np.pad(x.T, [(0, 56), (0, 0)]), monkeypatch)
+
+
+@ct.kernel
+def paged_sum(pages, table, out):
+    total = ct.load(pages, (ct.load(table, (ct.bid(0), 0), ()), 0), (1, 128))
+    for step in range(1, table.shape[1]):
+        total += ct.load(pages, (ct.load(table, (ct.bid(0), step), ()), 0), (1, 128))
+    ct.store(out, (ct.bid(0), 0), total)
+
+
+def test_looking_ahead_in_a_table_changes_nothing(monkeypatch):
+    pages, table = whole_numbers(9, 128), whole_numbers(6, 5, dtype=np.int32) + 4
+    out, args = np.zeros((6, 128), np.float32), (pages, table)
+    check(paged_sum, (6,), (*args, out), out, pages[table].sum(1), monkeypatch, ["llvm.prefetch"])
+
+
+@ct.kernel
+def add_one(x, out, ROWS: Int, COLUMNS: Int):
+    place = ct.bid(0), ct.bid(1) + 0 * ct.bid(0)
+    ct.store(out, place, ct.load(x, place, (ROWS, COLUMNS)) + 1)
+
+
+@pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
+@pytest.mark.parametrize("cpu", ["host", "znver3"])
+@pytest.mark.parametrize("tile", [(1, 1024), (8, 64), (4, 256)])
+def test_large_results_at_every_alignment(cpu, tile, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CPU", cpu)
+    memory = np.empty(6_000_000, np.float32)
+    aligned = -memory.ctypes.data % 64 // 4
+    for start, columns in [(0, 1008), (4, 1000), (1, 1000), (0, 999)]:
+        x = np.arange(5601 * columns, dtype=np.float32).reshape(-1, columns)
+        memory[:] = -1
+        out = memory[aligned + start :][: x.size].reshape(x.shape)
+        grid = tuple(map(ct.cdiv, x.shape, tile))
+        ct.launch(None, grid, add_one, (x, out, *tile))
+        assert (out == x + 1).all()
+        assert np.count_nonzero(memory != -1) == x.size
+
+
+@pytest.mark.parametrize(("cpu", "bypasses"), [("znver3", True), ("skylake-avx512", False)])
+def test_only_amds_cpus_bypass_their_caches(cpu, bypasses):
+    x = whole_numbers(8, 8)
+    kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
+    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
+    assert ("movnt" in assembly) == bypasses

@@ -1,0 +1,175 @@
+"""Neighbouring blocks that run as one give, bit for bit, what they give apart."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ct = pytest.importorskip("cuda.tile")
+import tilejit.cpu  # noqa: E402
+from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.runtime import widths  # noqa: E402
+
+Int = ct.Constant[int]
+ZERO = ct.PaddingMode.ZERO
+
+
+def normal(*shape, dtype=np.float32):
+    return (np.random.default_rng(shape).standard_normal(shape) * 3).astype(dtype)
+
+
+def separable_axes(kernel, args):
+    compiled = bind_kernel(kernel, args)[0]
+    return sorted(widths.Widths(compiled.function, compiled.effects)._axes)
+
+
+def launch(monkeypatch, factors, grid, kernel, args):
+    """Not through ct.launch, which would repeat an earlier launch's choice."""
+    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(widths.Widths, "choose", lambda *_: factors)
+    compiled, *bound = bind_kernel(kernel, args)
+    compiled.run(compiled.make_launch((*grid, 1, 1)[:3], *bound))
+
+
+def check(monkeypatch, kernel, grid, args, out, expected, choices, tolerance=0):
+    assert separable_axes(kernel, args) == [n for n in range(3) if any(f[n] > 1 for f in choices)]
+    before, results = out.copy(), []
+    for factors in [widths.AS_WRITTEN, *choices]:
+        out[...] = before
+        launch(monkeypatch, factors, grid, kernel, args)
+        results.append(out.tobytes())
+        np.testing.assert_allclose(out, expected, rtol=0, atol=tolerance)
+    assert len(set(results)) == 1
+
+
+@ct.kernel
+def linear(a, b, bias, out, M: Int, N: Int, K: Int):
+    row, column = ct.bid(0), ct.bid(1)
+    total = ct.zeros((M, N), out.dtype)
+    for k in range(ct.cdiv(a.shape[1], K)):
+        left = ct.load(a, (row, k), (M, K), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (k, column), (K, N), padding_mode=ZERO), total)
+    ct.store(out, (row, column), total + ct.load(bias, (column,), (N,), padding_mode=ZERO))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sums"),
+    [(np.float32, np.float32), (ml_dtypes.bfloat16, np.float32), (np.int8, np.int32)],
+)
+@pytest.mark.parametrize("rows", [1, 75])
+def test_products(dtype, sums, rows, monkeypatch):
+    a, b = normal(rows, 70, dtype=dtype), normal(70, 530, dtype=dtype)
+    bias, out = normal(530, dtype=sums), np.zeros((rows, 530), sums)
+    expected = a.astype(float) @ b.astype(float) + bias
+    grid, args = (-(-rows // 16), 34), (a, b, bias, out, 16, 16, 16)
+    check(monkeypatch, linear, grid, args, out, expected, [(4, 8, 1), (1, 16, 1)], 1e-3)
+
+
+@pytest.mark.parametrize("spare", [0, 30])
+def test_an_output_wider_than_the_input_gets_its_padding(spare, monkeypatch):
+    a, b, out = normal(3, 40), normal(40, 300)[:, :200], np.ones((3, 200 + spare), np.float32)
+    expected = np.pad(a.astype(float) @ b, [(0, 0), (0, spare)])
+    args = a, b, np.zeros(230, np.float32), out, 16, 16, 16
+    check(monkeypatch, linear, (1, 15), args, out, expected, [(2, 16, 1)], 1e-3)
+
+
+@ct.kernel
+def column_statistics(x, out):
+    total, peak = ct.zeros((64,), ct.float32), ct.full((1, 64), -100.0, ct.float32)
+    for step in range(ct.cdiv(x.shape[0], 32)):
+        tile = ct.load(x, (step, ct.bid(0)), (32, 64), padding_mode=ZERO)
+        total += ct.sum(tile, axis=0)
+        if step % 2 == 0:
+            peak = ct.maximum(peak, ct.max(ct.cumsum(tile, axis=0), axis=0, keepdims=True))
+    ct.store(out, (0, ct.bid(0)), peak + total + ct.arange(64, dtype=ct.float32))
+
+
+@pytest.mark.parametrize(("columns", "kept"), [(1000, 1000), (1000, 1020), (600, 500), (64, 64)])
+def test_reductions_down_columns(columns, kept, monkeypatch):
+    x, out = normal(100, 1100)[:, :columns], np.zeros((1, kept), np.float32)
+    tiles = np.pad(x.astype(float), [(0, 28), (0, 20)])[:, :kept].reshape(4, 32, kept)
+    expected = tiles.sum((0, 1)) + tiles[::2].cumsum(1).max((0, 1)) + np.arange(kept) % 64
+    grid, choices = (-(-kept // 64),), [(2, 1, 1), (8, 1, 1)]
+    check(monkeypatch, column_statistics, grid, (x, out), out, expected[None], choices, 1e-4)
+
+
+@ct.kernel
+def turn(x, scale, out):
+    i, j, k = ct.bid(0), ct.bid(1), ct.bid(2)
+    tile = ct.load(x, (k, i, j), (1, 8, 4)) * ct.load(scale, (0, 0, 0), (1, 8, 1))
+    ct.store(out, (j, k, i), ct.permute(tile, (2, 0, 1)))
+
+
+@pytest.mark.parametrize("grid", [(5, 8, 3), (3, 5, 2), (7, 11, 5)])
+def test_only_the_grids_own_blocks_store(grid, monkeypatch):
+    x, scale, out = normal(3, 37, 30), normal(1, 8, 1), np.ones((30, 3, 37), np.float32)
+    expected, part = out.copy(), np.s_[: 4 * grid[1], : grid[2], : 8 * grid[0]]
+    expected[part] = (x * np.resize(scale, (1, 37, 1))).transpose(2, 0, 1)[part]
+    check(monkeypatch, turn, grid, (x, scale, out), out, expected, [(2, 4, 1), (4, 1, 2)])
+
+
+@ct.kernel
+def mixing(x, out, WAY: Int):
+    block = ct.bid(0)
+    tile = ct.load(x, (0, block), (16, 16))
+    if WAY == 1:
+        tile = tile - ct.max(tile, axis=1, keepdims=True)
+    if WAY == 2:
+        tile = tile.transpose()
+    if WAY == 3:
+        tile = tile + block
+    if WAY == 4:
+        tile = tile @ tile
+    if WAY == 5:
+        tile = tile + ct.load(out, (0, 0), (16, 16))
+    if WAY == 6:
+        tile = tile + ct.load(x, (0, block + 1), (16, 16))
+    if WAY == 7:
+        tile = tile + ct.sum(tile, axis=0, keepdims=True)  # its order depends on the width
+    if WAY == 8:
+        tile = ct.load(x, (block, block), (16, 16))
+    if WAY == 9:
+        tile = tile + ct.load(x, (0, block), (16, 1))
+    if WAY == 10:
+        ct.store(x, (0, 0), tile)
+    if WAY == 11:
+        ct.assert_(tile > 0)
+    ct.store(out, (0, block), tile)
+
+
+@pytest.mark.parametrize("way", range(12))
+def test_blocks_that_are_not_alike_stay_apart(way):
+    x = normal(64, 64)
+    assert separable_axes(mixing, (x, x.copy(), way)) == ([] if way else [0])
+
+
+def chosen(grid, kernel, args, threads):
+    compiled, *bound = bind_kernel(kernel, args)
+    ready = compiled.make_launch(grid, *bound)
+    return widths.Widths(compiled.function, compiled.effects).choose(ready, threads)
+
+
+def test_every_thread_keeps_a_block():
+    x = normal(256, 256)
+    args = x, x, x[0], x.copy(), 16, 16, 16
+    assert chosen((16, 16, 1), linear, args, 2) == (8, 8, 1)
+    assert np.prod(chosen((16, 16, 1), linear, args, 64)) <= 4
+
+
+def test_a_fault_names_its_own_block():
+    tensor = "tensor_view<?xf32, strides=[1]>"
+    view = f"partition_view<tile=(16), {tensor}>"
+    kernel = tilejit.compile(
+        tilejit.parse(f"""entry @fill(%x: tile<ptr<f32>>, %n: tile<i32>) {{
+        %block, %y, %z = get_tile_block_id : tile<i32>
+        %t = make_tensor_view %x, shape = [%n], strides = [1] : tile<i32> -> {tensor}
+        %v = make_partition_view %t : {view}
+        %one = constant <f32: 1.0> : tile<16xf32>
+        %s = store_view_tko weak %one, %v[%block] : tile<16xf32>, {view}, tile<i32> -> token
+    }}""")
+    )
+    x = np.zeros(16 * 5003, np.float32)
+    kernel.launch(5003, x, x.size)
+    assert x.all()
+    assert max(variant.merged for variant in kernel.variants._compiled.values()) > 1
+    with pytest.raises(tilejit.KernelError, match=r"block \(5003, 0, 0\)"):
+        kernel.launch(6000, x, 16 * 6000)
