@@ -119,7 +119,7 @@ class Box:
 
     @property
     def may_be_spliced(self) -> bool:
-        """Lanes that repeat one row would leave a vector's pieces on both sides of the cut."""
+        """Rows that share their memory may still differ, by being masked, in the copy."""
         return self.has_long_rows and all(axis.stride != NOTHING for axis in self.axes[1:])
 
     def copy(self, buffer: V, padding: V | None, skip: V | int = 0, end: V | None = None) -> None:

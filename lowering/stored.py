@@ -152,6 +152,9 @@ class Spliced(Stored):
         self.front, self.back, self.row_bits, self.cut = front, back, bits, cut
         self.depends = back.depends
 
+    def contiguous_bits(self) -> list[int]:
+        return list(range(self.row_bits))
+
     def _column(self, index: Index) -> V:
         bits = self.row_bits
         counted, fixed = scalar_offset(self.b, index[:bits], self.strides[:bits])

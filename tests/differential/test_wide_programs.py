@@ -1,0 +1,117 @@
+"""Random kernels, run with wide blocks wherever that is allowed, against the interpreter.
+
+TILEJIT_TEST_LONG=1 tries 4,000 of them.
+"""
+
+import itertools
+import os
+from random import Random
+
+import numpy as np
+
+import tilejit
+from tilejit.runtime import widths
+
+SIDE = 70  # of every array's axes
+
+
+def tile(shape):
+    return f"tile<{''.join(f'{size}x' for size in shape)}i32>"
+
+
+class Writer:
+    def __init__(self, random):
+        self.random, self.lines, self.names = random, [], (f"%v{n}" for n in itertools.count())
+
+    def op(self, text):
+        self.lines.append(f"{(name := next(self.names))} = {text}")
+        return name
+
+    def view(self, array, shape):
+        sizes = [self.random.choice([SIDE, SIDE, 33]) for _ in shape]
+        strides = [SIDE**n for n in reversed(range(len(shape)))]
+        tensor = f"tensor_view<{'x'.join(map(str, sizes))}xi32, strides={strides}>"
+        order = self.random.sample(range(len(shape)), len(shape))
+        dims = "x".join(map(str, shape))
+        type = f"partition_view<tile=({dims}), padding_value = zero, {tensor}, dim_map={order}>"
+        made = self.op(f"make_tensor_view {array}, shape = {sizes}, strides = {strides} : {tensor}")
+        return self.op(f"make_partition_view {made} : {type}"), type
+
+    def load(self, shape):
+        view, type = self.view("%in", shape)
+        index = ", ".join(self.random.choice(["%x", "%zero", "%one"]) for _ in shape)
+        name = next(self.names)
+        self.lines.append(
+            f"{name}, {name}_done = load_view_tko weak {view}[{index}]"
+            f" : {type}, tile<i32> -> {tile(shape)}, token"
+        )
+        return name
+
+    def step(self, value, shape):
+        random, here = self.random, tile(shape)
+        axis, way = random.randrange(len(shape)), random.randrange(6)
+        if way == 0:
+            bits = int(np.prod(shape)).bit_length() - 1
+            cuts = sorted(random.randint(0, bits) for _ in range(random.randint(0, 2)))
+            new = [1 << high - low for low, high in itertools.pairwise([0, *cuts, bits])]
+            return self.op(f"reshape {value} : {here} -> {tile(new)}"), new
+        if way == 1:
+            order = random.sample(range(len(shape)), len(shape))
+            new = [shape[n] for n in order]
+            return self.op(f"permute {value} {order} : {here} -> {tile(new)}"), new
+        if way == 2:
+            new = [4 if size == 1 and n == axis else size for n, size in enumerate(shape)]
+            return self.op(f"broadcast {value} : {here} -> {tile(new)}"), new
+        if way == 3:
+            body = "(%a: tile<i32>, %b: tile<i32>) { %c = addi %a, %b : tile<i32> yield %c : tile<i32> }"  # noqa: E501
+            head = f"scan {value} dim={axis} reverse=false identities=[0 : i32]"
+            return self.op(f"{head} : {here} -> {here} {body}"), shape
+        if way == 4:
+            return self.op(f"subi {value}, {self.load(shape)} : {here}"), shape
+        result, carried = next(self.names), next(self.names)
+        self.lines.append(
+            f"{result} = for {carried}_i in (%zero to %two, step %one) : tile<i32>"
+            f" iter_values({carried} = {self.load(shape)}) -> ({here}) {{"
+        )
+        total = self.op(f"addi {carried}, {value} : {here}")
+        self.lines.append(f"continue {total} : {here} }}")
+        return result, shape
+
+
+def program(random):
+    writer = Writer(random)
+    shape = [random.choice([1, 2, 8, 64]) for _ in range(random.randint(1, 2))]
+    value = writer.load(shape)
+    for _ in range(random.randint(1, 4)):
+        value, shape = writer.step(value, shape)
+    view, type = writer.view("%out", shape)
+    index = random.sample(["%x", "%y", "%zero"][: len(shape)], len(shape))
+    head = [
+        "entry @k(%in: tile<ptr<i32>>, %out: tile<ptr<i32>>) {",
+        "%x, %y, %z = get_tile_block_id : tile<i32>",
+        *(
+            f"%{name} = constant <i32: {n}> : tile<i32>"
+            for n, name in enumerate(["zero", "one", "two"])
+        ),
+    ]
+    store = f"store_view_tko weak {value}, {view}[{', '.join(index)}] : {tile(shape)}, {type}"
+    text = "\n".join([*head, *writer.lines, f"%done = {store}, tile<i32> -> token }}"])
+    return text, (random.randint(2, 9), random.randint(1, 5) if "%y" in index else 1)
+
+
+def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
+    def widest(self, grid, threads):
+        return tuple((4, 2, 1)[n] if n in self._axes else 1 for n in range(3))
+
+    monkeypatch.setattr(widths.Widths, "_search", widest)
+    source, widened = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32), 0
+    for seed in range(4000 if os.environ.get("TILEJIT_TEST_LONG") else 200):
+        text, grid = program(Random(seed))
+        kernels = [tilejit.compile(tilejit.parse(text), engine=name) for name in ("jit", "interp")]
+        if 0 in widths.Widths(kernels[0].function, kernels[0].effects)._axes:
+            widened += 1
+            ours, expected = np.full((2, SIDE**3), 77, np.int32)
+            kernels[0].launch(grid, source, ours)
+            kernels[1].launch(grid, source, expected)
+            assert np.array_equal(ours, expected), f"seed {seed}\n{text}"
+    assert widened > 20
