@@ -55,7 +55,7 @@ class Writer:
             cuts = sorted(random.randint(0, bits) for _ in range(random.randint(0, 2)))
             new = [1 << high - low for low, high in itertools.pairwise([0, *cuts, bits])]
             return self.op(f"reshape {value} : {here} -> {tile(new)}"), new
-        if way == 1:
+        if way == 1 and len(shape) > 1:
             order = random.sample(range(len(shape)), len(shape))
             new = [shape[n] for n in order]
             return self.op(f"permute {value} {order} : {here} -> {tile(new)}"), new
