@@ -26,7 +26,7 @@ class Options(NamedTuple):
     checked: bool = True
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
-    factors: tuple[int, ...] = (1, 1, 1)  # how many blocks run as one, along each axis
+    doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
 
 
 _EARLY_DEPTH = 16

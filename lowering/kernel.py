@@ -29,8 +29,8 @@ def lower_kernel(
     name: str = abi.ENTRY,
     internal: bool = False,
 ) -> abi.Needs:
-    if max(options.factors) > 1:
-        function = widened(function, options.factors)
+    if any(options.doublings):
+        function = widened(function, options.doublings)
         effects = Effects(function)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.comment(f"entry @{function.name}")
@@ -76,17 +76,23 @@ def _load_parameters(ctx: Context, function: Function) -> None:
     b.hint = "launch"
 
 
+def _rescaled(ctx: Context, grid: list[V], first: V, last: V) -> tuple[list[V], V, V]:
+    """The grid of resized blocks, and the part of it that stands for a chunk of the given one."""
+    doublings = ctx.options.doublings
+    pairs = zip(grid, doublings, strict=True)
+    grid = [size + ((1 << n) - 1) >> n if n > 0 else size << -n for size, n in pairs]
+    total, halvings = grid[0] * grid[1] * grid[2], -sum(min(n, 0) for n in doublings)
+    ratio = (ctx.job["total"] << halvings).op("udiv", total)
+    ends = (((end << halvings) + ratio - 1).op("udiv", ratio) for end in (first, last))
+    first, last = (end.intrinsic("smin", total) for end in ends)
+    return grid, first, last
+
+
 def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     b, (_, first, last) = ctx.b, ctx.b.args
     b.hint = "block"
-    if max(ctx.options.factors) > 1:  # chunks count the grid's own blocks, so scale them
-        pairs = zip(grid, ctx.options.factors, strict=True)
-        grid = [(size + (factor - 1)).op("udiv", factor) for size, factor in pairs]
-        total = grid[0] * grid[1] * grid[2]
-        ratio = ctx.job["total"].op("udiv", total)
-        first, last = (
-            (n + ratio - 1).op("udiv", ratio).intrinsic("smin", total) for n in (first, last)
-        )
+    if any(ctx.options.doublings):
+        grid, first, last = _rescaled(ctx, grid, first, last)
     row = first.op("udiv", grid[0])
     starts = first.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])
     position = [

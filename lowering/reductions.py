@@ -26,6 +26,7 @@ from tilejit.lowering.loops import (
     with_lanes,
     write,
 )
+from tilejit.lowering.separation import FOLDED_ROW_BITS
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Tile, Uniform
@@ -112,7 +113,7 @@ def _reduce(ctx: Context, op: Op) -> None:
     tiles = [ctx.tile(value) for value in op.inputs]
     if along:
         neutral, register = body.neutral(), body.widest
-        many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= 2
+        many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= FOLDED_ROW_BITS
         if neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _SLAB_BITS:
             tiles = [_accumulate_slabs(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
         elif neutral is not None and not many_short_rows:
@@ -128,7 +129,7 @@ def _accumulate(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) 
     rows, register = range(along.stop, tile.bits), body.widest
     across = min(along.stop, vector_bits(ctx, tile, along.stop, widest=4))
     # With many rows, folding them together takes far fewer shuffles than one at a time.
-    kept = min(across, max(along.start, register if len(rows) >= 3 else 0))
+    kept = min(across, max(along.start, register if len(rows) >= FOLDED_ROW_BITS else 0))
     columns, tail = range(across, along.start), tail_of(tile)
     partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
     with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:

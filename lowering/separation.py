@@ -1,6 +1,6 @@
 """Finds grid axes along which neighbouring blocks only work on neighbouring parts of each tile.
 
-Such blocks compute, bit for bit, what one block with wider tiles would.
+Such blocks compute, bit for bit, what fewer blocks with wider tiles would, or more with narrower.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.lowering.index import log2
 
 _UNCHANGED = (
     "constant", "iota", "make_token", "join_tokens", "make_tensor_view", "make_partition_view",
     "get_tensor_shape", "get_index_space_shape", "get_tile_block_id", "get_num_tile_blocks",
     "for", "loop", "if", "yield", "continue", "break", "return",
 )  # fmt: skip
+FOLDED_ROW_BITS = 2  # a reduction along this many rows or more takes one order, and fewer another
 _MOST_PASSES = 8
+_MOST_HALVINGS = 7  # block ids must still fit in an i32
 _WIDEST_VECTOR = 64  # elements. Across fewer, the order of a reduction depends on their number
 _REGISTER = 16  # with fewer columns, a product may run on other instructions
 
@@ -46,6 +49,7 @@ class Separation:
         self.operands: dict[tuple[Op, int], int] = {}  # the same for an op's input, by position
         self.accesses: dict[Op, int] = {}
         self.sides: list[int] = []  # the size of each side of a product that they divide
+        self.may_widen = self._may_narrow = True
         self._ids: set[Value] = set()
         for _ in range(_MOST_PASSES):
             count = len(self.axes)
@@ -54,6 +58,12 @@ class Separation:
                 _require(self.accesses)
                 return
         raise Inseparable
+
+    def most_halvings(self) -> int:
+        sizes = [value.shape[axis] for value, axis in self.axes.items()]
+        sizes += [op["view"].view.tile[axis] for op, axis in self.accesses.items()]
+        halvings = min(log2(min(sizes)) - FOLDED_ROW_BITS, _MOST_HALVINGS)
+        return max(0, halvings) if self._may_narrow else 0
 
     def _mark(self, value: Value, axis: int) -> None:
         _require(self.axes.setdefault(value, axis) == axis)
@@ -130,8 +140,10 @@ class Separation:
             axis = list(op.attrs["permutation"]).index(axis)
         elif _folds(op):
             dim = op.attrs["dim"]
-            _require(dim < axis and math.prod(shape[dim + 1 :]) >= _WIDEST_VECTOR)
-            axis -= op.name == "reduce"
+            _require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= _WIDEST_VECTOR)
+            self.may_widen &= dim < axis  # the order along a row depends on whether there are few
+            self._may_narrow &= dim > axis
+            axis -= op.name == "reduce" and dim < axis
         for result in op.results:
             self._mark(result, axis)
 
@@ -143,6 +155,7 @@ class Separation:
         _require(axis >= rank - 2 and op.inputs[other] not in self.axes)
         _require(op.result.shape[-1] >= _REGISTER)
         self.operands[op, factor] = self.operands[op, 2] = axis
+        self._may_narrow = False
         self.sides.append(op.result.shape[axis])
         self._mark(op.result, axis)
 

@@ -29,6 +29,7 @@ _L1, _L2 = 3, 2  # as llvm.prefetch numbers them
 
 class Stream(NamedTuple):
     ahead: Variable
+    step: Variable | None  # to a single row's successor
     row_stride: Variable
     row_lines: int
     lines: int
@@ -101,7 +102,10 @@ class Streams:
         row_stride.set(stride)
         # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
         near = b.target.is_amd and (walks_rows or rows <= 8)
-        stream = Stream(ahead, row_stride, row_lines, rows * row_lines, _L1 if near else _L2)
+        onward = step if rows == 1 and following is None else None
+        stream = Stream(
+            ahead, onward, row_stride, row_lines, rows * row_lines, _L1 if near else _L2
+        )
         self._streams[self.scope].append((len(self._hosts[self.scope]), stream))
         return likely
 
@@ -139,9 +143,9 @@ class Streams:
                     )
                     carried[host.line] += stream.lines
                     with self.b.inserting(host.line):
-                        self._prefetch(stream, host)
+                        self._prefetch(stream, host, len(near) > 1 and host is near[-1])
 
-    def _prefetch(self, stream: Stream, host: Host) -> None:
+    def _prefetch(self, stream: Stream, host: Host, is_late: bool) -> None:
         """The low bits of a line's number are unrolled, and the rest are the trip's high bits."""
         b, bits, row_bits = self.b, log2(stream.lines), log2(stream.row_lines)
         strides = doubling(Linear.of(_LINE), row_bits)
@@ -150,6 +154,8 @@ class Streams:
         trip = host.trip[len(host.trip) - bits + unrolled :]
         counted, fixed = scalar_offset(b, trip, strides[unrolled:])
         start, offsets = stream.ahead.get().cast("inttoptr", "ptr").offset(counted), [fixed]
+        if is_late and stream.step:  # the next row is wanted too soon after the last loop
+            start = start.offset(stream.step.get())
         for stride in strides[:unrolled]:
             offsets += [offset + stride for offset in offsets]
         for offset in offsets:

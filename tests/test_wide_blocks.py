@@ -19,23 +19,23 @@ def normal(*shape, dtype=np.float32):
 
 def separable_axes(kernel, args):
     compiled = bind_kernel(kernel, args)[0]
-    return sorted(widths.Widths(compiled.function, compiled.effects)._axes)
+    return sorted(widths.Widths(compiled.function, compiled.effects).separations)
 
 
-def launch(monkeypatch, factors, grid, kernel, args):
+def launch(monkeypatch, doublings, grid, kernel, args):
     """Not through ct.launch, which would repeat an earlier launch's choice."""
     monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(widths.Widths, "choose", lambda *_: factors)
+    monkeypatch.setattr(widths.Widths, "choose", lambda *_: doublings)
     compiled, *bound = bind_kernel(kernel, args)
     compiled.run(compiled.make_launch((*grid, 1, 1)[:3], *bound))
 
 
 def check(monkeypatch, kernel, grid, args, out, expected, choices, tolerance=0):
-    assert separable_axes(kernel, args) == [n for n in range(3) if any(f[n] > 1 for f in choices)]
+    assert separable_axes(kernel, args) == [n for n in range(3) if any(each[n] for each in choices)]
     before, results = out.copy(), []
-    for factors in [widths.AS_WRITTEN, *choices]:
+    for doublings in [widths.AS_WRITTEN, *choices]:
         out[...] = before
-        launch(monkeypatch, factors, grid, kernel, args)
+        launch(monkeypatch, doublings, grid, kernel, args)
         results.append(out.tobytes())
         np.testing.assert_allclose(out, expected, rtol=0, atol=tolerance)
     assert len(set(results)) == 1
@@ -61,7 +61,7 @@ def test_products(dtype, sums, rows, monkeypatch):
     bias, out = normal(530, dtype=sums), np.zeros((rows, 530), sums)
     expected = a.astype(float) @ b.astype(float) + bias
     grid, args = (-(-rows // 16), 34), (a, b, bias, out, 16, 16, 16)
-    check(monkeypatch, linear, grid, args, out, expected, [(4, 8, 1), (1, 16, 1)], 1e-3)
+    check(monkeypatch, linear, grid, args, out, expected, [(2, 3, 0), (0, 4, 0)], 1e-3)
 
 
 @pytest.mark.parametrize("spare", [0, 30])
@@ -69,7 +69,7 @@ def test_an_output_wider_than_the_input_gets_its_padding(spare, monkeypatch):
     a, b, out = normal(3, 40), normal(40, 300)[:, :200], np.ones((3, 200 + spare), np.float32)
     expected = np.pad(a.astype(float) @ b, [(0, 0), (0, spare)])
     args = a, b, np.zeros(230, np.float32), out, 16, 16, 16
-    check(monkeypatch, linear, (1, 15), args, out, expected, [(2, 16, 1)], 1e-3)
+    check(monkeypatch, linear, (1, 15), args, out, expected, [(1, 4, 0)], 1e-3)
 
 
 @ct.kernel
@@ -88,8 +88,24 @@ def test_reductions_down_columns(columns, kept, monkeypatch):
     x, out = normal(100, 1100)[:, :columns], np.zeros((1, kept), np.float32)
     tiles = np.pad(x.astype(float), [(0, 28), (0, 20)])[:, :kept].reshape(4, 32, kept)
     expected = tiles.sum((0, 1)) + tiles[::2].cumsum(1).max((0, 1)) + np.arange(kept) % 64
-    grid, choices = (-(-kept // 64),), [(2, 1, 1), (8, 1, 1)]
+    grid, choices = (-(-kept // 64),), [(1, 0, 0), (3, 0, 0)]
     check(monkeypatch, column_statistics, grid, (x, out), out, expected[None], choices, 1e-4)
+
+
+@ct.kernel
+def weighted_rows(weight, x, out):
+    partial = ct.zeros((32, 128), ct.float32)
+    for k in range(ct.cdiv(x.shape[0], 128)):
+        rows = ct.load(weight, (ct.bid(0), k), (32, 128), padding_mode=ZERO)
+        partial += rows * ct.load(x, (k,), (128,), padding_mode=ZERO)
+    ct.store(out, (ct.bid(0),), ct.sum(partial, axis=1) + ct.arange(32, dtype=ct.float32))
+
+
+def test_many_walked_rows_are_cut_into_fewer(monkeypatch):
+    weight, x, out = normal(70, 1000), normal(1000), np.zeros(70, np.float32)
+    args, expected = (weight, x, out), weight.astype(float) @ x + np.arange(70) % 32
+    assert chosen((3, 1, 1), weighted_rows, args, 2) == (-3, 0, 0)
+    check(monkeypatch, weighted_rows, (3,), args, out, expected, [(-3, 0, 0), (-1, 0, 0)], 1e-3)
 
 
 @ct.kernel
@@ -104,7 +120,9 @@ def test_only_the_grids_own_blocks_store(grid, monkeypatch):
     x, scale, out = normal(3, 37, 30), normal(1, 8, 1), np.ones((30, 3, 37), np.float32)
     expected, part = out.copy(), np.s_[: 4 * grid[1], : grid[2], : 8 * grid[0]]
     expected[part] = (x * np.resize(scale, (1, 37, 1))).transpose(2, 0, 1)[part]
-    check(monkeypatch, turn, grid, (x, scale, out), out, expected, [(2, 4, 1), (4, 1, 2)])
+    check(
+        monkeypatch, turn, grid, (x, scale, out), out, expected, [(1, 2, 0), (2, 0, 1), (-1, 1, 0)]
+    )
 
 
 @ct.kernel
@@ -151,8 +169,8 @@ def chosen(grid, kernel, args, threads):
 def test_every_thread_keeps_a_block():
     x = normal(256, 256)
     args = x, x, x[0], x.copy(), 16, 16, 16
-    assert chosen((16, 16, 1), linear, args, 2) == (8, 8, 1)
-    assert np.prod(chosen((16, 16, 1), linear, args, 64)) <= 4
+    assert chosen((16, 16, 1), linear, args, 2) == (3, 3, 0)
+    assert sum(chosen((16, 16, 1), linear, args, 64)) <= 2
 
 
 def test_a_fault_names_its_own_block():
@@ -170,6 +188,6 @@ def test_a_fault_names_its_own_block():
     x = np.zeros(16 * 5003, np.float32)
     kernel.launch(5003, x, x.size)
     assert x.all()
-    assert max(variant.merged for variant in kernel.variants._compiled.values()) > 1
+    assert max(variant.doublings for variant in kernel.variants._compiled.values()) > 0
     with pytest.raises(tilejit.KernelError, match=r"block \(5003, 0, 0\)"):
         kernel.launch(6000, x, 16 * 6000)

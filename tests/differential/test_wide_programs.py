@@ -1,4 +1,4 @@
-"""Random kernels, run with wide blocks wherever that is allowed, against the interpreter.
+"""Random kernels, with wider or narrower blocks wherever that is allowed, against the interpreter.
 
 TILEJIT_TEST_LONG=1 tries 4,000 of them.
 """
@@ -100,15 +100,21 @@ def program(random):
 
 
 def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
-    def widest(self, grid, threads):
-        return tuple((4, 2, 1)[n] if n in self._axes else 1 for n in range(3))
+    def search(self, grid, threads):
+        doublings = [0, 0, 0]
+        for axis, found in self.separations.items():
+            halvings = found.most_halvings()
+            doublings[axis] = (
+                -halvings if halvings and grid[0] % 2 else (2 - axis) * found.may_widen
+            )
+        return tuple(doublings)
 
-    monkeypatch.setattr(widths.Widths, "_search", widest)
+    monkeypatch.setattr(widths.Widths, "_search", search)
     source, widened = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32), 0
     for seed in range(4000 if os.environ.get("TILEJIT_TEST_LONG") else 200):
         text, grid = program(Random(seed))
         kernels = [tilejit.compile(tilejit.parse(text), engine=name) for name in ("jit", "interp")]
-        if 0 in widths.Widths(kernels[0].function, kernels[0].effects)._axes:
+        if 0 in widths.Widths(kernels[0].function, kernels[0].effects).separations:
             widened += 1
             ours, expected = np.full((2, SIDE**3), 77, np.int32)
             kernels[0].launch(grid, source, ours)

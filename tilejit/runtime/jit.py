@@ -17,6 +17,7 @@ from tilejit.launch import Launch
 from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.target import Target
+from tilejit.lowering.widening import doubled
 from tilejit.runtime import cache, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
@@ -25,7 +26,7 @@ from tilejit.runtime.pool import shared_pool
 class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
-    merged: int  # blocks that run as one
+    doublings: int  # of the work in each block, against the kernel as written
 
 
 def _may_have_few_rows(launch: Launch) -> bool:
@@ -70,7 +71,7 @@ class Variants:
             cache.store(key, needs, code)
             if folder := settings.dump_dir():
                 self._dump(folder, key, text, target)
-        return Variant(llvm.Library(code, [abi.ENTRY]), needs, math.prod(facts[-1]))
+        return Variant(llvm.Library(code, [abi.ENTRY]), needs, sum(facts[-1]))
 
     def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
         from tilejit.ir.printer import print_module
@@ -92,7 +93,7 @@ class Variants:
             message = f"cannot write to TILEJIT_DUMP_DIR, {folder}: {error.strerror}"
             raise launch_error(ValueError, message) from None
 
-    def _factors(self, launch: Launch, threads: int) -> tuple[int, ...]:
+    def _doublings(self, launch: Launch, threads: int) -> tuple[int, ...]:
         size = sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
         if size < widths.FEWEST_BYTES or math.prod(launch.grid) < 2:
             return widths.AS_WRITTEN
@@ -108,7 +109,7 @@ class Variants:
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
         # Leaving out the code for a product of a few rows saves a tenth of the compile time.
         short = self._multiplies and _may_have_few_rows(launch)
-        key = settings.cpu(), checked, ones, short, self._factors(launch, threads)
+        key = settings.cpu(), checked, ones, short, self._doublings(launch, threads)
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
@@ -135,11 +136,11 @@ class Variants:
             "scratch_span": len(launch.buffers),
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
-            "smallest_chunk": needs.smallest_chunk * variant.merged,
+            "smallest_chunk": max(1, doubled(needs.smallest_chunk, variant.doublings)),
             # Progress is counted in whole chunks.
             "largest_chunk": math.prod(launch.grid) // 200 if launch.progress else abi.NO_LIMIT,
             "spins": needs.spins,
-            "blocks_to_share": abi.WORK_TO_SHARE * variant.merged // work,
+            "blocks_to_share": doubled(abi.WORK_TO_SHARE, variant.doublings) // work,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
         host = Host(self.module, self.function, self.effects, launch, variant)

@@ -1,6 +1,6 @@
-"""Chooses how many neighbouring blocks of a launch run as one, with wider tiles.
+"""Chooses which neighbouring blocks of a launch run as one, and which are cut into several.
 
-A GPU's small tiles fill neither a CPU's registers nor its prefetchers. No result depends on it.
+A GPU's tiles suit neither a CPU's registers nor its prefetchers. No result depends on the choice.
 """
 
 from __future__ import annotations
@@ -9,30 +9,27 @@ import contextlib
 import functools
 import itertools
 import math
-from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.launch import Grid, Launch
+from tilejit.lowering.index import log2
 from tilejit.lowering.separation import Inseparable, Separation, without_assumptions
-from tilejit.lowering.widening import Factors
+from tilejit.lowering.widening import Doublings, doubled
 
-AS_WRITTEN = (1, 1, 1)
+AS_WRITTEN = (0, 0, 0)
 FEWEST_BYTES = 256 << 10  # less takes microseconds, and is not worth a variant of its own
 _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10  # bytes in a tile
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
-_ROW_OVERHEAD, _LONGEST_ROW = 256, 4096  # adjacent bytes
-_LONG_ENOUGH = 1024
+_ROW_OVERHEAD, _LONGEST_ROW, _LONGEST_SINGLE_ROW = 256, 4096, 1024  # adjacent bytes
+# A loop that walks along more rows than this, each at least so many bytes, is that much slower.
+_WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
 _LEAST_GAIN = 1.03
 
-
-class _Axis(NamedTuple):
-    separation: Separation
-    side: int  # the shortest of a product that it divides, or 0
-    row: int  # the fewest adjacent bytes of an access that it divides, or 0
+Option = tuple[int, float]  # doublings along one axis, and the overhead that they leave
 
 
 class Widths:
@@ -41,75 +38,75 @@ class Widths:
         ops = list(function.body.walk())
         self._tensors = [op for op in ops if op.name == "make_tensor_view"]
         self._stored = {op["tile"] for op in ops if op.name == "store_view_tko"}
-        self._axes: dict[int, _Axis] = {}
-        rereads = [
-            op
-            for op in ops
-            if op.name == "load_view_tko" and effects.origins_of(op) & effects.written.keys()
-        ]
+        self._counters = {op.regions[0].args[0] for op in ops if op.name == "for"}
+        loads = (op for op in ops if op.name == "load_view_tko")
+        rereads = [op for op in loads if effects.origins_of(op) & effects.written.keys()]
+        self.separations: dict[int, Separation] = {}
         for number in range(3):
             with contextlib.suppress(Inseparable):
                 found = Separation(function, number)
                 if all(op in found.accesses for op in rereads) and not self._clashes(found):
-                    rows = [_row_bytes(op, axis) for op, axis in found.accesses.items()]
-                    shortest = min(found.sides, default=0), min(filter(None, rows), default=0)
-                    self._axes[number] = _Axis(found, *shortest)
+                    self.separations[number] = found
         self._best = functools.lru_cache(maxsize=256)(self._search)
 
     def _clashes(self, new: Separation) -> bool:
         return any(
             old.axes.items() & new.axes.items() or old.operands.items() & new.operands.items()
-            for old, _, _ in self._axes.values()
+            for old in self.separations.values()
         )
 
-    def choose(self, launch: Launch, threads: int) -> Factors:
-        factors = self._best(launch.grid, threads) if self._axes else AS_WRITTEN
+    def choose(self, launch: Launch, threads: int) -> Doublings:
+        best = self._best(launch.grid, threads) if self.separations else AS_WRITTEN
         # A fault must name the very block that made it.
-        safe = factors != AS_WRITTEN and all(self._lies_inside(op, launch) for op in self._tensors)
-        return factors if safe else AS_WRITTEN
+        safe = any(best) and all(self._lies_inside(op, launch) for op in self._tensors)
+        return best if safe else AS_WRITTEN
 
-    def _search(self, grid: Grid, threads: int) -> Factors:
-        options = [self._options(number, grid) for number in range(3)]
+    def _search(self, grid: Grid, threads: int) -> Doublings:
         times = {}
-        for choice in itertools.product(*options):
-            factors = tuple(factor for factor, _ in choice)
-            blocks = math.prod(
-                -(-size // factor) for size, factor in zip(grid, factors, strict=True)
-            )
+        for choice in itertools.product(*(self._options(number, grid) for number in range(3))):
+            doublings = tuple(count for count, _ in choice)
+            sizes = zip(grid, doublings, strict=True)
+            blocks = math.prod(-doubled(-size, -count) for size, count in sizes)
             turns = -(-blocks // threads) + _IDLE_BLOCKS * (threads > 1)
-            times[factors] = turns * math.prod(factors) * (1 + sum(cost for _, cost in choice))
-        enough = times[AS_WRITTEN] / _LEAST_GAIN
-        ranked = (
-            factors for factors in sorted(times, key=times.__getitem__) if times[factors] < enough
-        )
-        return next(filter(self._fits, ranked), AS_WRITTEN)
+            times[doublings] = turns * 2.0 ** sum(doublings) * (1 + sum(c for _, c in choice))
+        better = (each for each in times if times[each] < times[AS_WRITTEN] / _LEAST_GAIN)
+        return next(filter(self._fits, sorted(better, key=times.__getitem__)), AS_WRITTEN)
 
-    def _options(self, number: int, grid: Grid) -> list[tuple[int, float]]:
-        """Each factor for one axis of the grid, with the overhead that it leaves."""
-        if number not in self._axes:
-            return [(1, 0.0)]
-        separation, side, row = self._axes[number]
+    def _options(self, number: int, grid: Grid) -> list[Option]:
+        if not (found := self.separations.get(number)):
+            return [(0, 0)]
+        accesses = found.accesses.items()
+        walked = [_tile(op)[axis] for op, axis in accesses if self._walks_rows(op, axis)]
+        halvings = log2(max(walked, default=1)) - log2(_WALKED_ROWS)
+        if 0 < halvings <= found.most_halvings():
+            return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
+        row = min(filter(None, itertools.starmap(_row_bytes, accesses)), default=0)
         # A product that other blocks share reads packed tiles, so its rows do not matter.
-        if side and (not row or math.prod(grid) > grid[number]):
-            size, overhead, longest = side, _SIDE_OVERHEAD, _LONGEST_SIDE
-        elif all(
-            op["view"].view.tile_type.size == op["view"].view.tile[axis]
-            for op, axis in separation.accesses.items()
-        ):
-            # Single rows follow one another in memory as it is.
-            size, overhead, longest = row or _LONG_ENOUGH, _ROW_OVERHEAD, _LONG_ENOUGH
+        if found.sides and (not row or math.prod(grid) > grid[number]):
+            size, overhead, longest = min(found.sides), _SIDE_OVERHEAD, _LONGEST_SIDE
         else:
-            size, overhead, longest = row or _LONGEST_ROW, _ROW_OVERHEAD, _LONGEST_ROW
-        factors = (1 << n for n in range(max(1, longest // size).bit_length()))
-        return [(factor, overhead / (size * factor)) for factor in factors]
+            single = all(math.prod(_tile(op)) == _tile(op)[axis] for op, axis in accesses)
+            longest = _LONGEST_SINGLE_ROW if single else _LONGEST_ROW
+            size, overhead = row or longest, _ROW_OVERHEAD
+        most = log2(max(1, longest // size)) if found.may_widen else 0
+        return [(count, overhead / (size << count)) for count in range(most + 1)]
 
-    def _fits(self, factors: Factors) -> bool:
+    def _walks_rows(self, op: Op, across: int) -> bool:
+        """Whether a loop moves the access along rows that the axis `across` numbers."""
+        return any(
+            without_assumptions(index) in self._counters
+            and axis != across
+            and _row_bytes(op, axis) >= _SHORTEST_WALKED_ROW
+            for axis, index in enumerate(op.operands["index"])
+        )
+
+    def _fits(self, doublings: Doublings) -> bool:
         sizes: dict[Value, int] = {}
-        for number, (separation, _, _) in self._axes.items():
-            for value in {*separation.axes, *self._stored} if factors[number] > 1 else ():
+        for number, found in self.separations.items():
+            for value in {*found.axes, *self._stored} if doublings[number] > 0 else ():
                 size = sizes.get(value, value.tile.size * value.element.bytes)
-                sizes[value] = size * factors[number]
-        if any(axis.side for axis in self._axes.values()):
+                sizes[value] = size << doublings[number]
+        if any(found.sides for found in self.separations.values()):
             return max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT
         return all(
             size <= (_LARGEST_STORED if value in self._stored else _LARGEST)
@@ -124,13 +121,11 @@ class Widths:
         assert isinstance(type, t.TensorView)
         buffer, numbers = launch.buffers[self._pointers.index(base)], iter(given)
         shape, strides = (
-            [next(numbers) or 0 if size is None else size for size in sizes]
+            tuple(next(numbers) or 0 if size is None else size for size in sizes)
             for sizes in (type.shape, type.strides)
         )
         size = type.element.bytes
-        view = buffer._replace(
-            shape=tuple(shape), strides=tuple(n * size for n in strides), itemsize=size
-        )
+        view = buffer._replace(shape=shape, strides=tuple(n * size for n in strides), itemsize=size)
         (low, high), (start, end) = view.span, buffer.span
         return min(shape, default=1) > 0 and start <= low and high <= end
 
@@ -140,6 +135,10 @@ class Widths:
         if value.op and value.op.name == "constant":
             return t.to_signed(value.op.attrs["value"].bits[0], value.element.bits)
         return None
+
+
+def _tile(access: Op) -> tuple[int, ...]:
+    return access["view"].view.tile
 
 
 def _row_bytes(op: Op, axis: int) -> int:
