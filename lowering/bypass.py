@@ -29,6 +29,7 @@ def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
     if not (b.target.is_amd and fits and alone):
         return Bypass(b.const("i1", 0), piece)
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)
+    large &= ctx.spans.is_apart(origin)  # or its lines may have just been read
     starts = box.origin
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)

@@ -19,6 +19,7 @@ from tilejit.lowering.tiles import Tile, Uniform
 
 if TYPE_CHECKING:
     from tilejit.lowering.bounds import Spans
+    from tilejit.lowering.boxes import Box
     from tilejit.lowering.tallies import Tally
 
 
@@ -63,6 +64,8 @@ class Context:
         self.streams = Streams(b)
         self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
         self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
+        # Loads left in memory that may be written, each with its box and whether that is so.
+        self.late_loads: dict[Tile, tuple[Box, V]] = {}
         self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
         self.block_id: list[V] = []
         self.grid: list[V] = []

@@ -22,6 +22,7 @@ from tilejit.lowering.tiles import Map, Tile, Uniform, remap
 from tilejit.lowering.wishes import Wishes
 
 _LONGEST_LIST = 512
+_TURNED_ROWS = 32
 _BATCH_BYTES = 512 << 10
 _EXACT_F32_DEPTH = 256  # so many products of two bytes add up exactly in f32
 
@@ -39,18 +40,41 @@ def _is_zero(tile: Tile) -> bool:
     return isinstance(tile, Uniform) and repr(tile.value.known) in ("0", "0.0")
 
 
-def _shape(ctx: Context, op: Op, element: t.Element) -> Shape:
+def _shape(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> Shape:
     (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], dot_for(ctx.b.target, op)
     kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
+    m, n = (n, m) if turned else (m, n)
     return shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot)
 
 
-def _operands(ctx: Context, op: Op, lhs: Tile, rhs: Tile) -> tuple[Shape, Operand, Operand]:
-    shape, k = _shape(ctx, op, lhs.element), op["lhs"].shape[-1]
+def _operands(
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, turned: bool = False
+) -> tuple[Shape, Operand, Operand]:
+    shape, k = _shape(ctx, op, lhs.element, turned), op["lhs"].shape[-1]
+    if turned:
+        lhs, rhs = _transposed(rhs, shape.m), _transposed(lhs, k)
     a = Operand(ctx, lhs, k, k, 2 * op.serial, shape.dot)
     b = Operand(ctx, rhs, shape.n, shape.strip, 2 * op.serial + 1, shape.dot, k // shape.k)
     ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
+
+
+def _transposed(matrix: Tile, columns: int) -> Tile:
+    row_bits = matrix.bits - log2(columns)
+    return remap(matrix, matrix.bits, [*range(row_bits, matrix.bits), *range(row_bits)])
+
+
+def _is_better_turned(ctx: Context, op: Op) -> bool:
+    """Whether to compute the transpose: for few rows, transposing B costs more than multiplying."""
+    (m, n), lanes, axis, value = op.result.shape, ctx.b.target.lanes, 0, op["rhs"]
+    while value.op and value.op.name in ("ftof", "assume", "permute"):
+        axis = value.op.attrs["permutation"][axis] if value.op.name == "permute" else axis
+        value = value.op.inputs[0]
+    if op.name != "mmaf" or not value.op or value.op.name != "load_view_tko":
+        return False
+    view, in_place = value.op["view"].view, value.element is op["rhs"].element is op.result.element
+    fewest = lanes if in_place else 2 * lanes
+    return view.tensor.strides[view.dim_map[axis]] == 1 and fewest <= m <= min(_TURNED_ROWS, n // 2)
 
 
 def _depth(shape: Shape, left: Operand, right: Operand) -> V:
@@ -203,7 +227,8 @@ class LongProduct:
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
-        shape = _shape(ctx, op, element)
+        self.turned = _is_better_turned(ctx, op)
+        shape = _shape(ctx, op, element, self.turned)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
         self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
@@ -211,7 +236,7 @@ class LongProduct:
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", _is_zero(initial)), "fresh")
         if not _is_zero(initial):
-            write(ctx, initial, self.out)
+            write(ctx, _transposed(initial, m) if self.turned else initial, self.out)
         self.caution = shape.dot and Caution(b, shape.dot, None if _is_zero(initial) else self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
         sizes = (side * k * element.bytes + NOTE_BYTES for side in (m, n))
@@ -223,7 +248,8 @@ class LongProduct:
         # end; columns likewise. These are the rows and columns that differ, and those computed.
         self.differing = [b.variable(b.i64(0 if _is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
-        self.kept = [self._kept(result, bits) for bits in axis_bits((m, n))]
+        kept = [self._kept(result, bits) for bits in axis_bits(result.shape)]
+        self.kept = kept[::-1] if self.turned else kept
 
     def _kept(self, result: Value, bits: range) -> V:
         """How many leading rows, or columns, the kernel goes on to store."""
@@ -235,7 +261,7 @@ class LongProduct:
         return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs)
+        b, (shape, left, right) = self.ctx.b, _operands(self.ctx, self.op, lhs, rhs, self.turned)
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
@@ -303,4 +329,4 @@ class LongProduct:
         b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
         with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
             spread(b, self.shapes[0], self.out.touch(), rows, columns)
-        return self.out
+        return _transposed(self.out, self.shapes[0].n) if self.turned else self.out

@@ -17,9 +17,10 @@ from tilejit.lowering.bypass import bypass_for
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
 from tilejit.lowering.index import axis_bits, log2
-from tilejit.lowering.loops import define, in_dense_buffer, write
+from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.peeking import next_origin
 from tilejit.lowering.pointers import Access, ordering_of
+from tilejit.lowering.snapshots import may_read_late, may_store_directly, reads_late
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
 from tilejit.lowering.views import box_of, pointers_of
@@ -69,14 +70,17 @@ def _load_box(
     spliced = _is_spliced(ctx, box) and not waits
     keeps_padding = spliced and padding.known is not None and size <= _LARGEST_KEPT
     buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
-    # A load is a snapshot, so memory that the kernel may write is copied now.
-    copied = ctx.spans.may_change(op) | ~usable
+    may_change = ctx.spans.may_change(op)
+    late = may_change.known != 0 and may_read_late(ctx, op)
+    copied = ~usable if late else may_change | ~usable
     in_place = ~copied & box.is_whole()
     tile: Stored
     if spliced:
         tile, skip = box.splice(~copied, buffer)
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
+    if late:
+        ctx.late_loads[tile] = box, may_change
     if not waits:
         tile.tail = box.tail(usable)
         _stream(ctx, op, box)
@@ -180,13 +184,14 @@ def _store_box(
     ctx: Context, op: Op, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
 ) -> None:
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
-    in_place, bypass = usable & box.is_whole(), bypass_for(ctx, op, box, tile)
+    direct = usable & may_store_directly(ctx, tile, box)
+    in_place, bypass = direct & box.is_whole(), bypass_for(ctx, op, box, tile)
     _stream(ctx, op, box, ~bypass.wanted)
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
         destination.bypass = bypass._replace(wanted=bypass.wanted & in_place)
         if _is_spliced(ctx, box):
-            destination, skip = box.splice(usable, buffer)
+            destination, skip = box.splice(direct, buffer)
             destination.bypass = bypass
         write(ctx, tile, destination, box.tail(usable))
         with b.when(~in_place, rarely=True):
@@ -208,7 +213,8 @@ def _store(ctx: Context, op: Op) -> None:
     elif found := access.whole_box():
         _store_box(ctx, op, tile, *found, lambda data: access.by_elements(data, None))
     else:
-        access.by_rows(in_dense_buffer(ctx, tile), None)
+        copy = ctx.new_tile(tile.element, tile.bits) if reads_late(ctx, tile) else None
+        access.by_rows(materialize(ctx, tile, copy) if copy else in_dense_buffer(ctx, tile), None)
     ctx.work += 20
 
 

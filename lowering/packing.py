@@ -11,9 +11,9 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import to_stored
 from tilejit.lowering.index import LANE, Index, Linear, lane_bits, lane_strides, log2, runs
-from tilejit.lowering.loops import write
+from tilejit.lowering.loops import materialize, write
 from tilejit.lowering.stored import Stored
-from tilejit.lowering.tiles import Map, Remap, Tile
+from tilejit.lowering.tiles import Map, Remap, Tile, is_computed
 
 Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next strip, for each column
 
@@ -87,9 +87,34 @@ class Operand:
         with self.ctx.streams.within(self):
             if self.load:
                 self.step = self.ctx.streams.visit(self.load.box)
-            write(self.ctx, tile, Stored(pointer, tile.element, strides, ()))
+            destination = Stored(pointer, tile.element, strides, ())
+            if source := self._with_woven_rows_adjacent():
+                write(self.ctx, self._as_words(source), self._as_words(destination))
+            else:
+                write(self.ctx, tile, destination)
         if self.has_note:
             dots.write_note(pointer, self.size)
+
+    def _with_woven_rows_adjacent(self) -> Stored | None:
+        """A transposed tile, in its final type. Its words need only be transposed in turn."""
+        leaf, tile, first = self.leaf, self.tile, self.column_bits
+        if not (self.woven_bits and isinstance(leaf, Stored) and leaf.is_in_one_piece):
+            return None
+        strides = lane_strides(self.index, leaf.strides, tile.bits)
+        if any(strides[first + n].known != leaf.element.bytes << n for n in range(self.woven_bits)):
+            return None
+        if not is_computed(tile):
+            return Stored(leaf.address(self.index), tile.element, strides, leaf.buffers)
+        copy = self.ctx.new_tile(tile.element, tile.bits)
+        row_bits = tile.bits - first
+        turned = copy.strides[row_bits:] + copy.strides[:row_bits]
+        return materialize(self.ctx, tile, Stored(copy.pointer, tile.element, turned, copy.buffers))
+
+    def _as_words(self, tile: Stored) -> Stored:
+        strides = (
+            tile.strides[: self.column_bits] + tile.strides[self.column_bits + self.woven_bits :]
+        )
+        return Stored(tile.pointer, t.I32, strides, tile.buffers)
 
     def place(
         self,

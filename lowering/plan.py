@@ -28,6 +28,7 @@ class Plan:
         self.function = function
         self.users: dict[Value, list[Op]] = defaultdict(list)
         self.block_of: dict[Op | Value, Block] = {}
+        self.position: dict[Op, int] = {}  # in its block
         self.loop_of: dict[Op | Value, Op | None] = {}  # the innermost loop around it
         self.owner: dict[Op, Op] = {}  # the op that a terminator passes its values to
         self.exits: dict[Op, list[Op]] = defaultdict(list)  # the terminators of each op
@@ -53,8 +54,8 @@ class Plan:
     def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for value in block.args:
             self._define(value, block, loop)
-        for op in block.ops:
-            self.block_of[op], self.loop_of[op] = block, loop
+        for position, op in enumerate(block.ops):
+            self.block_of[op], self.loop_of[op], self.position[op] = block, loop, position
             owner = parent if op.name == "yield" else loop
             if op.name in ("yield", "continue", "break") and owner:
                 self.owner[op] = owner

@@ -205,6 +205,17 @@ def _pairwise(ctx: Context, body: Body, tiles: list[Stored], along: range) -> li
     def halve(tile: Stored, count: int) -> Stored:
         return Stored(tile.pointer, tile.element, tile.strides[:count], tile.buffers)
 
+    if body.widest and tiles[0].bits <= body.widest + 2:  # a few registers hold it all
+        values = [tile.vector(lane_bits(tile.bits), 1 << tile.bits) for tile in tiles]
+        for _ in along:
+            lanes = range(values[0].lanes)
+            sides = ([n for n in lanes if n >> along.start & 1 == side] for side in (0, 1))
+            values = body(*([value.shuffle(side) for value in values] for side in sides))
+        results = [halve(tile, bits + 1 - len(along)) for tile in tiles]
+        for result, value in zip(results, values, strict=True):
+            result.put(lane_bits(result.bits), value)
+        ctx.work += 8 * len(tiles) * len(along)
+        return results
     with b.loop(len(along)) as level:
         vectors = (b.i64(1 << bits - across) >> level).intrinsic("smax", 1)
         with b.loop(vectors) as position:
