@@ -3,6 +3,7 @@
 import math
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -77,6 +78,25 @@ def test_padding_along_k_still_gives_a_zero_its_sign():
     out = np.ones((32, 128), np.float32)
     ct.launch(None, (1, 1), product, (a, b, out, 32, 128, 16))
     assert not out.view(np.int32).any()  # -0 from the products, plus the padding's +0
+
+
+@ct.kernel
+def linear(x, weight, out, M: Int):
+    total = ct.load(out, (ct.bid(0), ct.bid(1)), (M, 128))
+    for k in range(ct.cdiv(x.shape[1], 32)):
+        left = ct.load(x, (ct.bid(0), k), (M, 32), padding_mode=ZERO)
+        right = ct.load(weight, (ct.bid(1), k), (128, 32), padding_mode=ZERO)
+        total = ct.mma(left, right.transpose(), total)
+    ct.store(out, (ct.bid(0), ct.bid(1)), total)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("height", [16, 32])
+def test_few_rows_times_a_transposed_matrix(dtype, height, monkeypatch):
+    for m, n in [(1, 131), (40, 200)]:
+        x, weight, out = whole_numbers(m, 300), whole_numbers(n, 300), whole_numbers(m, n)
+        args, grid = (x.astype(dtype), weight.astype(dtype), out, height), (ct.cdiv(m, height), 2)
+        check(linear, grid, args, out, out + x @ weight.T, monkeypatch)
 
 
 @ct.kernel

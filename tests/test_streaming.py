@@ -42,6 +42,37 @@ def test_rows_with_an_edge_can_be_read_crosswise(monkeypatch):
 
 
 @ct.kernel
+def update(x, out, WAY: Int):
+    tile = ct.load(x, (0, 0), (16, 256), padding_mode=ZERO)
+    result = tile * 2 + ct.max(tile, axis=1, keepdims=True)
+    if WAY == 1:
+        result += ct.permute(tile.reshape((16, 16, 16)), (1, 0, 2)).reshape((16, 256))
+    ct.store(out, (0, 0), result)
+    if WAY == 2:
+        ct.store(out, (0, 0), result + tile)
+
+
+@pytest.mark.parametrize("way", range(3))
+@pytest.mark.parametrize("columns", [256, 200])
+def test_a_load_is_a_snapshot_however_the_store_overlaps_it(way, columns, monkeypatch):
+    for shift, pitch in [(0, 256), (1, 256), (256, 256), (-40, 256), (0, 300), (5000, 256)]:
+        memory = whole_numbers(10_000)
+        expected = memory.copy()
+        x, out, wanted = (
+            array[100 + start :][: 16 * step].reshape(16, step)[:, :columns]
+            for array, start, step in (
+                (memory, 0, 256),
+                (memory, shift, pitch),
+                (expected, shift, pitch),
+            )
+        )
+        tile = np.pad(x, [(0, 0), (0, 256 - columns)])
+        extra = [0, tile.reshape(16, 16, 16).swapaxes(0, 1).reshape(16, 256), tile][way]
+        wanted[...] = (tile * 2 + tile.max(1, keepdims=True) + extra)[:, :columns]
+        check(update, (1,), (x, out, way), memory, expected, monkeypatch)
+
+
+@ct.kernel
 def paged_sum(pages, table, out):
     total = ct.load(pages, (ct.load(table, (ct.bid(0), 0), ()), 0), (1, 128))
     for step in range(1, table.shape[1]):
