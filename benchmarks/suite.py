@@ -17,6 +17,7 @@ from benchmarks.workloads import WORKLOADS
 FULL = Effort(rounds=4, turn=0.04, pause=0.05)
 QUICK = Effort(rounds=3, turn=0.03, pause=0.04)
 ONE_THREAD = Effort(rounds=2, turn=0.04, pause=0)
+PEAKS_EVERY = 6  # workloads; a shared machine's best comes and goes
 FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 
 
@@ -48,7 +49,10 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
         print(report.text_row(list(report.COLUMNS)), flush=True)
 
     table = []
-    for workload in workloads:
+    for number, workload in enumerate(workloads, 1):
+        if peaks and number % PEAKS_EVERY == 0:
+            machine.use_threads(threads)
+            peaks = machine.Peaks(*map(max, peaks, machine.measure_peaks(threads)))
         try:
             table.append(_measure(workload, threads, quick))
             print(report.text_row(report.cells(table[-1], peaks)), flush=True)
@@ -76,6 +80,7 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
 
     if publish and not failed:
         page, chart = ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmark.svg"
+        preamble = report.setting(machine.describe(), threads, peaks)
         report.replace_results(page, report.markdown(preamble, table, verdicts, peaks))
         report.draw_chart(chart, results)
         print(f"Wrote {page} and {chart}.")
