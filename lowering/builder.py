@@ -58,6 +58,7 @@ class Unit:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.is_tuned_plainly = False  # with no model of this very CPU's pipelines
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
@@ -94,10 +95,11 @@ class Unit:
             parts.append(f"{name} = private unnamed_addr constant {_bytes(data)}, align 64")
         parts += [str(function) for function in self.functions]
         parts += filter(None, self.declarations.values())
+        tuning = '"tune-cpu"="generic" ' * self.is_tuned_plainly
         width = target.vector_bytes * 8
         parts.append(
             f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" '
-            f'"min-legal-vector-width"="{width}" "no-builtins" }}\n'
+            f'"min-legal-vector-width"="{width}" "no-builtins" {tuning}}}\n'
         )
         return "\n".join(parts)
 
