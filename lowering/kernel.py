@@ -34,6 +34,8 @@ def lower_kernel(
         effects = Effects(function)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.comment(f"entry @{function.name}")
+    if any(options.doublings):
+        b.comment(f"blocks are {[2.0**n for n in options.doublings]} times as wide as written")
     b.hint = "launch"
     ctx = Context(b, module, effects, Plan(function), options)
     # LLVM's scheduling for AMD's CPUs is a fifth of the compile time, and a product gains nothing.
