@@ -30,7 +30,7 @@ def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
         return Bypass(b.const("i1", 0), piece)
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)
     large &= ctx.spans.is_apart(origin)  # or its lines may have just been read
-    starts = box.origin
+    starts = box.origin | box.axes[0].high * box.element.bytes  # and so, mostly, the next row's
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)
     alignment = piece if row_bytes >= _LONG_ROW else LINE

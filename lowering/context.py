@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tilejit.ir import types as t
@@ -70,7 +71,7 @@ class Context:
         self.block_id: list[V] = []
         self.grid: list[V] = []
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
-        self.uses_panels = False
+        self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
         self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
@@ -96,6 +97,13 @@ class Context:
     def home(self, value: Value) -> Stored:
         """A buffer to compute `value` into."""
         return self.destinations.get(value) or self.new_tile(value.element, log2(value.tile.size))
+
+    @contextlib.contextmanager
+    def lazily(self) -> Iterator[None]:
+        """No tile that is made inside gets a buffer."""
+        self.is_lazy = True
+        yield
+        self.is_lazy = False
 
     def lower(self, block: Block) -> None:
         with self.streams.within(block):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import carried_arguments
@@ -17,6 +18,7 @@ from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.matmul import LongProduct, may_be_long
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.tiles import Map, Tile, Uniform
+from tilejit.lowering.walks import is_walk, lower_walk
 
 
 class Slot:
@@ -193,14 +195,23 @@ def _for(ctx: Context, op: Op) -> None:
     lower, upper, step = (ctx.scalar(value).resize("i64", signed) for value in op.inputs[:3])
     runs = lower.compare("slt" if signed else "ult", upper)
     ctx.fail_if(runs & (step <= 0 if signed else step.eq(0)), op, abi.BAD_STEP, step)
+
+    @contextlib.contextmanager
+    def steps() -> Iterator[None]:
+        position = b.variable(lower, counter.name or "counter")
+        with b.when(runs), b.forever() as done:
+            here = position.get()
+            ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
+            yield
+            position.set(here + step)
+            b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
+
+    if is_walk(ctx, op):
+        lower_walk(ctx, op, steps)
+        return
     slots = _carried_slots(ctx, op)
-    position = b.variable(lower, counter.name or "counter")
-    with b.when(runs), b.forever() as done:
-        here = position.get()
-        ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
+    with steps():
         _lower_body(ctx, op, slots, Frame())
-        position.set(here + step)
-        b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
     _define_results(ctx, op, slots)
 
 

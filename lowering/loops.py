@@ -176,14 +176,14 @@ def in_dense_buffer(ctx: Context, tile: Tile) -> Stored:
 
 def row_major(ctx: Context, tile: Tile) -> Tile:
     """The tile, transposed into a buffer first if its memory runs the other way."""
-    return materialize(ctx, tile) if is_crosswise(ctx, tile) else tile
+    return materialize(ctx, tile) if not ctx.is_lazy and is_crosswise(ctx, tile) else tile
 
 
 def define(ctx: Context, value: Value, tile: Tile) -> None:
     """Bind a value to a lazy tile, or to a buffer where that is the better choice."""
     if not tile.depends:
         tile = Uniform(tile.first(), tile.element, tile.bits)
-    elif (
+    elif not ctx.is_lazy and (
         tile.cost > _LARGEST_COST or tile.depth > _LARGEST_DEPTH or _worth_keeping(ctx, value, tile)
     ):
         tile = materialize(ctx, tile, ctx.destinations.get(value))

@@ -39,7 +39,7 @@ def access_of(ctx: Context, op: Op, data: Value) -> Access:
     return Access(ctx, op, addresses, ctx.tile(mask) if mask else everywhere, data.tile)
 
 
-def _view_box(ctx: Context, op: Op, data: Value) -> Box | None:
+def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
     """The checked box of a plain access to a partition or strided view."""
     if "view" not in op.operands or op["view"].view.sparse_dim is not None:
         return None
@@ -149,17 +149,21 @@ def _walks_rows(ctx: Context, op: Op, box: Box) -> bool:
     return ctx.plan.loop_of[op.operands["index"][along]] is loop
 
 
+def padding_of(ctx: Context, load: Op) -> V:
+    element = load.result.element
+    assert isinstance(element, t.Scalar)
+    mode = load["view"].view.padding if "view" in load.operands else None
+    return from_bits(ctx.b, padding_bits(mode, element), element)
+
+
 @lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
 def _load(ctx: Context, op: Op) -> None:
-    element, given = op.result.element, op.optional("paddingValue")
-    assert isinstance(element, t.Scalar)
-    mode = op["view"].view.padding if "view" in op.operands else None
-    padding = from_bits(ctx.b, padding_bits(mode, element), element)
+    element, given, padding = op.result.element, op.optional("paddingValue"), padding_of(ctx, op)
     others = ctx.tile(given) if given else None  # what masked lanes get, if not `padding`
     if others and not others.depends:
         padding, others = others.first(), None
     tile: Tile
-    if box := _view_box(ctx, op, op.result):
+    if box := view_box(ctx, op, op.result):
         tile = _load_box(ctx, op, box, ctx.b.const("i1", 1), padding, None)
     elif not (access := access_of(ctx, op, op.result)).bits:
         tile = Uniform(access.load_one((), padding), element)
@@ -206,7 +210,7 @@ def _store_box(
 def _store(ctx: Context, op: Op) -> None:
     value = _stored_value(op)
     tile = ctx.tile(value)
-    if box := _view_box(ctx, op, value):
+    if box := view_box(ctx, op, value):
         _store_box(ctx, op, tile, box, ctx.b.const("i1", 1), None)
     elif not (access := access_of(ctx, op, value)).bits:
         access.store_one((), tile)

@@ -73,6 +73,33 @@ def test_a_load_is_a_snapshot_however_the_store_overlaps_it(way, columns, monkey
 
 
 @ct.kernel
+def moments(x, weight, out, first, last, step, WIDTH: Int):
+    scale = ct.load(weight, (0,), (WIDTH,), padding_mode=ZERO)
+    sums = ct.full((4, WIDTH), 1.0, ct.float32)
+    peaks = sums + scale
+    for k in range(first, last, step):
+        tile = ct.load(x, (ct.bid(0), k), (4, WIDTH), padding_mode=ZERO).astype(ct.float32)
+        tile *= ct.load(weight, (k,), (WIDTH,), padding_mode=ZERO)
+        sums, peaks = sums + tile + k, ct.maximum(peaks, sums * scale)
+    ct.store(out, (ct.bid(0), 0), sums - peaks)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(16, np.float32), (128, np.float16), (64, np.int8)])
+def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch):
+    x, weight = whole_numbers(10, 400, dtype=dtype)[:, :333], whole_numbers(300)
+    wide_x, wide_weight = np.pad(x, [(0, 2), (0, 4000)]), np.pad(weight, (0, 4000))
+    for steps in [(0, 21, 1), (1, 6, 2), (3, 3, 1)]:
+        sums = np.ones((12, width))
+        peaks = sums + weight[:width]
+        for k in range(*steps):
+            part = slice(k * width, (k + 1) * width)
+            term = wide_x[:, part] * wide_weight[part]
+            sums, peaks = sums + term + k, np.maximum(peaks, sums * weight[:width])
+        out, marks = np.zeros((12, width), np.float32), ["%walk"] * find_target().avx512
+        check(moments, (3,), (x, weight, out, *steps, width), out, sums - peaks, monkeypatch, marks)
+
+
+@ct.kernel
 def paged_sum(pages, table, out):
     total = ct.load(pages, (ct.load(table, (ct.bid(0), 0), ()), 0), (1, 128))
     for step in range(1, table.shape[1]):

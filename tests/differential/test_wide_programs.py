@@ -37,9 +37,10 @@ class Writer:
         made = self.op(f"make_tensor_view {array}, shape = {sizes}, strides = {strides} : {tensor}")
         return self.op(f"make_partition_view {made} : {type}"), type
 
-    def load(self, shape):
+    def load(self, shape, last=None):
         view, type = self.view("%in", shape)
-        index = ", ".join(self.random.choice(["%x", "%zero", "%one"]) for _ in shape)
+        places = [self.random.choice(["%x", "%zero", "%one"]) for _ in shape]
+        index = ", ".join([*places[:-1], last or places[-1]])
         name = next(self.names)
         self.lines.append(
             f"{name}, {name}_done = load_view_tko weak {view}[{index}]"
@@ -74,6 +75,7 @@ class Writer:
             f" iter_values({carried} = {self.load(shape)}) -> ({here}) {{"
         )
         total = self.op(f"addi {carried}, {value} : {here}")
+        total = self.op(f"muli {total}, {self.load(shape, f'{carried}_i')} : {here}")
         self.lines.append(f"continue {total} : {here} }}")
         return result, shape
 
