@@ -13,9 +13,9 @@ from tilejit.lowering.stored import Bypass
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import LINE
 
-_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 40 << 20  # bytes, against an L3 cache of 32 MiB
+_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 36 << 20  # bytes, against an L3 cache of 32 MiB
 _SHORTEST_ROW, _LONG_ROW = 256, 1024  # bytes; short rows must be whole lines
-_LIGHT = 24
+_LIGHT = 24  # instructions for each vector
 
 
 def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
@@ -25,7 +25,7 @@ def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
     fits = row_bytes >= _SHORTEST_ROW and op not in ctx.wished_for
     alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
     # NumPy's arrays are aligned to 16 bytes only, but cutting vectors up slows a busy loop.
-    piece = 16 if tile.cost <= _LIGHT else b.target.vector_bytes
+    piece = 16 if tile.cost <= _LIGHT else max(16, b.target.lanes * min(4, box.element.bytes))
     if not (b.target.is_amd and fits and alone):
         return Bypass(b.const("i1", 0), piece)
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)

@@ -14,8 +14,8 @@ from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import Index, lane_bits, log2
+from tilejit.lowering.long_products import LongProduct, may_be_long
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.matmul import LongProduct, may_be_long
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.tiles import Map, Tile, Uniform
 from tilejit.lowering.walks import is_walk, lower_walk

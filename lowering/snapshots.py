@@ -24,7 +24,8 @@ _FURTHEST = 256  # ops after the load
 
 def _is_barrier(op: Op) -> bool:
     orders = op.attrs.get("memory_ordering_semantics", "weak") != "weak"
-    nested = op.regions and op.name not in _FOLDS
+    inner = (each for region in op.regions for each in region.walk())
+    nested = op.regions and (op.name not in _FOLDS or any(map(_is_barrier, inner)))
     return bool(writes(op) or orders or nested or OPS[op.name].role == "effect")
 
 
@@ -52,9 +53,7 @@ def may_read_late(ctx: Context, load: Op) -> bool:
                 return not pending and derived.isdisjoint(place)
             elif not _is_done_at_once(op):
                 return False
-        if pending and any(
-            map(_is_barrier, [op, *(inner for r in op.regions for inner in r.walk())])
-        ):
+        if pending and _is_barrier(op):
             return False
     return not pending
 
@@ -74,6 +73,7 @@ def may_store_directly(ctx: Context, tile: Tile, box: Box) -> V:
             alike &= [list(axis.bits) for axis in source.axes] == [list(a.bits) for a in box.axes]
             same = source.origin.eq(box.origin) & box.is_nested() & alike
             for ours, theirs in zip(source.axes, box.axes, strict=False):
-                same &= ours.stride.value(b).eq(theirs.stride.value(b))
+                stride = ours.stride.value(b)
+                same &= stride.eq(theirs.stride.value(b)) & stride.ne(0)
             safe &= ~may_change | same
     return safe

@@ -118,6 +118,15 @@ def test_subnormal_operands_and_sums_are_kept(a_scale, b_scale, start, monkeypat
     check(monkeypatch, batch_product, *halves, np.stack([initial] * 2), expected, (32, 64, 32))
 
 
+def test_one_tiny_element_changes_no_other_row():
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 64)).astype(BF16)
+    results = np.zeros((2, 64, 64), np.float32)
+    for out, corner in zip(results, (1, 2.0**-130), strict=True):
+        a[0, 0] = corner
+        ct.launch(None, (1, 1), long_product, (a, b, out, 64, 64, 32, True))
+    np.testing.assert_array_equal(*results[:, 1:])
+
+
 @pytest.mark.parametrize(
     ("cpu", "dtype", "sums", "instruction"),
     [

@@ -72,6 +72,12 @@ def test_a_load_is_a_snapshot_however_the_store_overlaps_it(way, columns, monkey
         check(update, (1,), (x, out, way), memory, expected, monkeypatch)
 
 
+def test_rows_that_share_their_memory_are_updated_once(monkeypatch):
+    row = whole_numbers(256)
+    x = np.lib.stride_tricks.as_strided(row, (16, 256), (0, 4))
+    check(update, (1,), (x, x, 0), row, row * 2 + row.max(), monkeypatch)
+
+
 @ct.kernel
 def moments(x, weight, out, first, last, step, WIDTH: Int):
     scale = ct.load(weight, (0,), (WIDTH,), padding_mode=ZERO)

@@ -109,6 +109,22 @@ def test_many_walked_rows_are_cut_into_fewer(monkeypatch):
 
 
 @ct.kernel
+def fold_rows(x, out):
+    partial = ct.zeros((16, 128), ct.float32)
+    for k in range(ct.cdiv(x.shape[1], 128)):
+        partial += ct.load(x, (ct.bid(0), k), (16, 128))
+    ct.store(out, (ct.bid(0), 0), partial)
+
+
+def test_a_repeat_whose_arrays_overlap_is_not_cut():
+    x, apart = np.ones((2, 176, 1024), np.float32)
+    assert chosen((10, 1, 1), fold_rows, (x[:160], apart[8:168, :128]), 2) == (-2, 0, 0)
+    ct.launch(None, (10,), fold_rows, (x[:160], apart[8:168, :128]))
+    ct.launch(None, (1,), fold_rows, (x[:160], x[8:168, :128]))
+    assert (x[8:24, :128] == 8).all()
+
+
+@ct.kernel
 def turn(x, scale, out):
     i, j, k = ct.bid(0), ct.bid(1), ct.bid(2)
     tile = ct.load(x, (k, i, j), (1, 8, 4)) * ct.load(scale, (0, 0, 0), (1, 8, 1))

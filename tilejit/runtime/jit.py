@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import os
 import re
@@ -101,7 +103,9 @@ class Variants:
             self._widths = widths.Widths(self.function, self.effects)
         return self._widths.choose(launch, threads)
 
-    def _variant(self, launch: Launch, checked: bool, specialize: bool, threads: int) -> Variant:
+    def _variant(
+        self, launch: Launch, checked: bool, specialize: bool, doublings: tuple[int, ...]
+    ) -> Variant:
         ones: tuple[int, ...] = ()
         if specialize and 1 in launch.values:
             if self._strides is None:
@@ -109,15 +113,59 @@ class Variants:
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
         # Leaving out the code for a product of a few rows saves a tenth of the compile time.
         short = self._multiplies and _may_have_few_rows(launch)
-        key = settings.cpu(), checked, ones, short, self._doublings(launch, threads)
+        key = settings.cpu(), checked, ones, short, doublings
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
 
     def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
-        """The builtin `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
+        """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
         threads = 1 if self.effects.prints else settings.num_threads()
-        variant, pool = self._variant(launch, check != "off", specialize, threads), shared_pool()
+        doublings = self._doublings(launch, threads)
+        build = functools.partial(self._builtin, check != "off", specialize, threads)
+        if min(doublings) >= 0:
+            return build(launch, doublings)
+        # A block that is cut up loses the order between its loads and stores, so a repeat whose
+        # arrays overlap runs as written.
+        bare = launch._replace(buffers=[each._replace(owner=None) for each in launch.buffers])
+        builtin = functools.cache(functools.partial(build, bare))
+        spans = [
+            (
+                3 + number,
+                *(end - buffer.address for end in buffer.span),
+                arg in self.effects.written,
+            )
+            for number, buffer, arg in zip(
+                self._pointers, launch.buffers, self.effects.pointer_parameters, strict=False
+            )
+        ]
+        # For each pair of arrays, the distances between their addresses at which they overlap.
+        pairs = [
+            (i, j, low - other_high, high - other_low)
+            for (i, low, high, written), (
+                j,
+                other_low,
+                other_high,
+                other_written,
+            ) in itertools.combinations(spans, 2)
+            if written or other_written
+        ]
+
+        def run(*words: int) -> None:
+            overlap = any(least < words[j] - words[i] < most for i, j, least, most in pairs)
+            builtin(widths.AS_WRITTEN if overlap else doublings)(*words)
+
+        return run
+
+    def _builtin(
+        self,
+        checked: bool,
+        specialize: bool,
+        threads: int,
+        launch: Launch,
+        doublings: tuple[int, ...],
+    ) -> Callable[..., None]:
+        variant, pool = self._variant(launch, checked, specialize, doublings), shared_pool()
         needs, work = variant.needs, variant.needs.block_work + 1
         spans = []
         for number, buffer in enumerate(launch.buffers):

@@ -41,6 +41,9 @@ class Widths:
         self._counters = {op.regions[0].args[0] for op in ops if op.name == "for"}
         loads = (op for op in ops if op.name == "load_view_tko")
         rereads = [op for op in loads if effects.origins_of(op) & effects.written.keys()]
+        # The parts of a block run in no order, so none may touch what another writes.
+        stores = [op for op in ops if op.name == "store_view_tko"]
+        self._may_cut = not rereads and len(stores) == len(effects.written)
         self.separations: dict[int, Separation] = {}
         for number in range(3):
             with contextlib.suppress(Inseparable):
@@ -78,7 +81,7 @@ class Widths:
         accesses = found.accesses.items()
         walked = [_tile(op)[axis] for op, axis in accesses if self._walks_rows(op, axis)]
         halvings = log2(max(walked, default=1)) - log2(_WALKED_ROWS)
-        if 0 < halvings <= found.most_halvings():
+        if self._may_cut and 0 < halvings <= found.most_halvings():
             return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
         row = min(filter(None, itertools.starmap(_row_bytes, accesses)), default=0)
         # A product that other blocks share reads packed tiles, so its rows do not matter.

@@ -1,0 +1,158 @@
+"""A loop that accumulates one product, whose sums then stay in registers across its trips."""
+
+from __future__ import annotations
+
+from tilejit.ir.nodes import Op, Value
+from tilejit.lowering import abi
+from tilejit.lowering.builder import V
+from tilejit.lowering.context import Context
+from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
+from tilejit.lowering.index import axis_bits
+from tilejit.lowering.loops import write
+from tilejit.lowering.memory import next_store
+from tilejit.lowering.microkernel import PAIR, Call, Shape, multiply, spread
+from tilejit.lowering.packing import Operand
+from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place, shape_of, transposed
+from tilejit.lowering.tiles import Tile
+from tilejit.lowering.wishes import Wishes
+
+_LONGEST_LIST = 512
+_TURNED_ROWS = 32  # at most
+_BATCH_BYTES = 512 << 10  # of tiles packed for one thread alone, which must stay in its L2 cache
+
+
+def _is_better_turned(ctx: Context, op: Op) -> bool:
+    """Whether to compute the transpose: for few rows, transposing B costs more than multiplying."""
+    (m, n), lanes, axis, value = op.result.shape, ctx.b.target.lanes, 0, op["rhs"]
+    while value.op and value.op.name in ("ftof", "assume", "permute"):
+        axis = value.op.attrs["permutation"][axis] if value.op.name == "permute" else axis
+        value = value.op.inputs[0]
+    if op.name != "mmaf" or not value.op or value.op.name != "load_view_tko":
+        return False
+    view, in_place = value.op["view"].view, value.element is op["rhs"].element is op.result.element
+    fewest = lanes if in_place else 2 * lanes
+    return view.tensor.strides[view.dim_map[axis]] == 1 and fewest <= m <= min(_TURNED_ROWS, n // 2)
+
+
+def _depth(shape: Shape, left: Operand, right: Operand) -> V:
+    """How much of K counts. Of the zero products in its padding one stays, for the sum's sign."""
+    if not (left.pads_with_zeros and right.pads_with_zeros):
+        return left.ctx.b.i64(shape.k)
+    depth = left.extent(of_rows=False).intrinsic("smax", right.extent(of_rows=True))
+    return (depth + (1 << right.woven_bits) >> right.woven_bits).intrinsic("smin", shape.k)
+
+
+def may_be_long(ctx: Context, op: Op) -> bool:
+    """Integer sums that are made in floats are exact only for one op at a time."""
+    return op.name == "mmaf" or dot_for(ctx.b.target, op) is not None
+
+
+class LongProduct:
+    """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
+
+    def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
+        b, element = ctx.b, op.result.element
+        self.ctx, self.op = ctx, op
+        self.turned = _is_better_turned(ctx, op)
+        shape = shape_of(ctx, op, element, self.turned)
+        m, n, k = shape.m, shape.n, shape.k
+        # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
+        self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
+        self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
+        self.out = ctx.new_tile(element, initial.bits)
+        self.fresh = b.variable(b.const("i1", is_zero(initial)), "fresh")
+        if not is_zero(initial):
+            write(ctx, transposed(initial, m) if self.turned else initial, self.out)
+        self.caution = shape.dot and Caution(b, shape.dot, None if is_zero(initial) else self.out)
+        self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
+        sizes = (side * k * element.bytes + NOTE_BYTES for side in (m, n))
+        self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
+        self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
+        self.thin = b.variable(b.const("i1", 0), "thin")
+        self.shapes: list[Shape] = []
+        # Rows of padding all give the same row of results, so only the first is computed until the
+        # end; columns likewise. These are the rows and columns that differ, and those computed.
+        self.differing = [b.variable(b.i64(0 if is_zero(initial) else size)) for size in (m, n)]
+        self.computed = [b.variable(b.i64(size)) for size in (m, n)]
+        kept = [self._kept(result, bits) for bits in axis_bits(result.shape)]
+        self.kept = kept[::-1] if self.turned else kept
+
+    def _kept(self, result: Value, bits: range) -> V:
+        """How many leading rows, or columns, the kernel goes on to store."""
+        size = self.ctx.b.i64(1 << len(bits))
+        if self.output and self.ctx.plan.only_reaches(result, self.output.store):
+            for axis in self.output.box.axes:
+                if list(axis.bits) == list(bits):
+                    return self.output.is_exact.select(axis.high.intrinsic("smax", 1), size)
+        return size
+
+    def add(self, lhs: Tile, rhs: Tile) -> None:
+        b, (shape, left, right) = self.ctx.b, operands_of(self.ctx, self.op, lhs, rhs, self.turned)
+        shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
+        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
+            shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
+        rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
+        for variable, extent in zip(self.differing, (rows, columns), strict=True):
+            variable.set(variable.get().intrinsic("smax", extent))
+        may_be_thin = right.row_stride is not None and self.ctx.options.short_arrays
+        thin = (rows <= abi.FEW_ROWS) & may_be_thin | (shape.m <= abi.FEW_ROWS)
+        self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
+        with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(self.batch)):
+            self._flush()  # not sooner, so that the last pairs are left for `finish`
+        if thin.known is None:  # one list has one layout
+            thin = self.count.get().eq(0).select(thin, self.thin.get())
+        self.thin.set(thin)
+        pair, packed = PAIR.at(self.pairs.touch(), self.count.get()), b.variable(b.const("i1", 0))
+
+        def after_packing(operand: Operand) -> None:
+            packed.set(1)
+            if operand.load and (step := operand.step) is not None:
+                self.wishes.add(operand.load.box, operand.load.box.origin + step * self.batch)
+
+        for side, operand, in_place, buffer in (
+            ("a", left, b.const("i1", shape.a_in_place), self.private[0]),
+            ("b", right, thin, self.private[1]),
+        ):
+            private = buffer.touch().offset(self.slots.get() * operand.room)
+            set_place(pair, side, operand.place(in_place, True, private, after_packing))
+        pair["depth"] = _depth(shape, left, right)
+        if self.caution:
+            admit(self.caution, pair, left, right)
+        self.count.set(self.count.get() + 1)
+        self.slots.set(self.slots.get() + packed.get().resize("i64"))
+
+    def _flush(self) -> None:
+        b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()
+        rows, columns = (
+            (differing.get() + 1).intrinsic("smin", kept)
+            for differing, kept in zip(self.differing, self.kept, strict=True)
+        )
+        columns = shape.rounded_columns(columns)
+        before = [variable.get() for variable in self.computed]
+        with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
+            spread(b, shape, out, *before)
+        call = Call(
+            out, self.pairs.touch(), self.count.get(), fresh, rows, columns, *self.wishes.take()
+        )
+        quick = self.caution.take() if self.caution else None
+        b.either(
+            self.thin.get() & (len(self.shapes) > 1),
+            lambda: multiply(b, self.shapes[-1], call, quick),
+            lambda: multiply(b, shape, call, quick),
+        )
+        for buffer in (*self.private, self.wishes.buffer):
+            buffer.touch()
+        self.computed[0].set(rows)
+        self.computed[1].set(columns)
+        for variable in (self.count, self.slots, self.fresh):
+            variable.set(0)
+
+    def finish(self) -> Tile:
+        self.wishes.count.set(0)  # those tiles lie past the loop's end
+        if self.output:
+            self.wishes.add(self.output.box, self.output.box.origin)
+        self._flush()
+        b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
+        with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
+            spread(b, self.shapes[0], self.out.touch(), rows, columns)
+        return transposed(self.out, self.shapes[0].n) if self.turned else self.out

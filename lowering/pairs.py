@@ -1,0 +1,50 @@
+"""Makes the operands of an `mma` into a pair that the register-blocked kernel can take."""
+
+from __future__ import annotations
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op
+from tilejit.lowering import abi
+from tilejit.lowering.context import Context
+from tilejit.lowering.dots import Caution, dot_for
+from tilejit.lowering.elements import register_kind
+from tilejit.lowering.index import log2
+from tilejit.lowering.microkernel import Shape, shape_for
+from tilejit.lowering.packing import Operand, Place
+from tilejit.lowering.tiles import Tile, Uniform, remap
+
+
+def is_zero(tile: Tile) -> bool:
+    return isinstance(tile, Uniform) and repr(tile.value.known) in ("0", "0.0")
+
+
+def shape_of(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> Shape:
+    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], dot_for(ctx.b.target, op)
+    kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
+    m, n = (n, m) if turned else (m, n)
+    return shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot)
+
+
+def operands_of(
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, turned: bool = False
+) -> tuple[Shape, Operand, Operand]:
+    shape, k = shape_of(ctx, op, lhs.element, turned), op["lhs"].shape[-1]
+    if turned:
+        lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
+    a = Operand(ctx, lhs, k, k, 2 * op.serial, shape.dot)
+    b = Operand(ctx, rhs, shape.n, shape.strip, 2 * op.serial + 1, shape.dot, k // shape.k)
+    ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
+    return shape._replace(a_in_place=a.row_stride is not None), a, b
+
+
+def transposed(matrix: Tile, columns: int) -> Tile:
+    row_bits = matrix.bits - log2(columns)
+    return remap(matrix, matrix.bits, [*range(row_bits, matrix.bits), *range(row_bits)])
+
+
+def admit(caution: Caution, pair: abi.Record, left: Operand, right: Operand) -> None:
+    caution.admit(pair["a"].offset(left.size), pair["b"].offset(right.size), 1 << left.column_bits)
+
+
+def set_place(pair: abi.Record, side: str, place: Place) -> None:
+    pair[side], pair[f"{side}_stride"], pair[f"{side}_strip"] = place
