@@ -66,9 +66,13 @@ def _divide(x: V, y: V, approximate: bool) -> V:
     return x / y
 
 
+def safe_inverse(y: V) -> V:
+    return ((y > 2.0**-30) & (y < 2.0**30)).select(1 / y, math.nan)
+
+
 def _divide_by_scalar(x: V, y: V) -> V:
     """vdivps is slow. One correction to `x * (1 / y)` rounds alike, if nothing leaves the range."""
-    inverse = ((y > 2.0**-30) & (y < 2.0**30)).select(1 / y, math.nan)
+    inverse = safe_inverse(y)
     guess = x * inverse
     quotient = mul_add(-mul_add(guess, y, -x), inverse, guess)
     size = mul_add(quotient, 0, magnitude(x))  # NaN unless the quotient is finite

@@ -18,20 +18,22 @@ _SHORTEST_ROW, _LONG_ROW = 256, 1024  # bytes; short rows must be whole lines
 _LIGHT = 24  # instructions for each vector
 
 
-def bypass_for(ctx: Context, op: Op, box: Box, tile: Tile) -> Bypass:
+def bypasses_for(ctx: Context, op: Op, box: Box, tile: Tile) -> list[Bypass]:
     """Only on AMD's CPUs, where it has been measured to pay."""
     b, row_bytes = ctx.b, box.axes[0].size * box.element.bytes
     origin, *others = ctx.effects.origins_of(op)
     fits = row_bytes >= _SHORTEST_ROW and op not in ctx.wished_for
     alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
-    # NumPy's arrays are aligned to 16 bytes only, but cutting vectors up slows a busy loop.
-    piece = 16 if tile.cost <= _LIGHT else max(16, b.target.lanes * min(4, box.element.bytes))
     if not (b.target.is_amd and fits and alone):
-        return Bypass(b.const("i1", 0), piece)
+        return []
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)
     large &= ctx.spans.is_apart(origin)  # or its lines may have just been read
     starts = box.origin | box.axes[0].high * box.element.bytes  # and so, mostly, the next row's
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)
-    alignment = piece if row_bytes >= _LONG_ROW else LINE
-    return Bypass(large & (starts & alignment - 1).eq(0), piece)
+    vector = max(16, b.target.lanes * min(4, box.element.bytes))
+    if row_bytes < _LONG_ROW:
+        return [Bypass(large & (starts & LINE - 1).eq(0), vector)]
+    # NumPy's arrays are aligned to 16 bytes only, but cutting vectors up slows a busy loop.
+    pieces = [vector, 16] if tile.cost <= _LIGHT and vector > 16 else [vector]
+    return [Bypass(large & (starts & piece - 1).eq(0), piece) for piece in pieces]

@@ -13,7 +13,7 @@ from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.boxes import Box, Loaded
 from tilejit.lowering.builder import V
-from tilejit.lowering.bypass import bypass_for
+from tilejit.lowering.bypass import bypasses_for
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
 from tilejit.lowering.index import axis_bits, log2
@@ -189,14 +189,14 @@ def _store_box(
 ) -> None:
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
     direct = usable & may_store_directly(ctx, tile, box)
-    in_place, bypass = direct & box.is_whole(), bypass_for(ctx, op, box, tile)
-    _stream(ctx, op, box, ~bypass.wanted)
+    in_place, bypasses = direct & box.is_whole(), bypasses_for(ctx, op, box, tile)
+    _stream(ctx, op, box, ~bypasses[-1].wanted if bypasses else None)
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
-        destination.bypass = bypass._replace(wanted=bypass.wanted & in_place)
+        destination.bypasses = [way._replace(wanted=way.wanted & in_place) for way in bypasses]
         if _is_spliced(ctx, box):
             destination, skip = box.splice(direct, buffer)
-            destination.bypass = bypass
+            destination.bypasses = bypasses
         write(ctx, tile, destination, box.tail(usable))
         with b.when(~in_place, rarely=True):
             b.either(

@@ -44,7 +44,7 @@ class Stored(Strided):
     cost = 1
     is_in_one_piece = True
     tail: Tail | None = None
-    bypass: Bypass | None = None
+    bypasses: Sequence[Bypass] = ()  # the first that is wanted applies
 
     def __init__(
         self, pointer: V, element: t.Element, strides: Sequence[Linear], buffers: Sequence[Buffer]
@@ -128,15 +128,21 @@ class Stored(Strided):
             for number in range(len(addresses))
         ]
 
-        def store(alignment: int = 0) -> None:
-            for address, piece in zip(addresses, pieces, strict=True):
-                address.store_past_caches(piece, alignment) if alignment else address.store(piece)
+        def store(ways: Sequence[Bypass]) -> None:
+            if not ways:
+                for address, piece in zip(addresses, pieces, strict=True):
+                    address.store(piece)
+                return
 
-        if self.bypass and width * self.element.bytes >= self.bypass.piece:
-            wanted, alignment = self.bypass
-            self.b.either(wanted & self.in_front(index), lambda: store(alignment), store)
-        else:
-            store()
+            def past_caches() -> None:
+                for address, piece in zip(addresses, pieces, strict=True):
+                    address.store_past_caches(piece, ways[0].piece)
+
+            self.b.either(
+                ways[0].wanted & self.in_front(index), past_caches, lambda: store(ways[1:])
+            )
+
+        store([way for way in self.bypasses if way.piece <= width * self.element.bytes])
 
     def in_front(self, index: Index) -> V:
         return self.b.const("i1", 1)

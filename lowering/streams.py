@@ -96,7 +96,7 @@ class Streams:
             start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
             variable.set(value)
-        if wanted is not None and wanted.known is None:  # fetch what is cached already
+        if wanted is not None:  # fetch what is cached already
             start = wanted.select(start, b.args[0].cast("ptrtoint", "i64"))
         ahead.set(start)
         row_stride.set(stride)

@@ -8,13 +8,14 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.ir.table import OPS
 from tilejit.lowering import abi, elementwise
+from tilejit.lowering.arithmetic import safe_inverse
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
 from tilejit.lowering.index import ONE, ZERO, Bit, Index, axis_bits, bits_of_value, log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, row_major, write
 from tilejit.lowering.stored import Stored, dense_strides
-from tilejit.lowering.tiles import Iota, Map, Tile, remap
+from tilejit.lowering.tiles import Iota, Map, Tile, Uniform, remap
 
 _CASTS = ("ftof", "bitcast", "exti", "trunci")
 
@@ -24,6 +25,9 @@ def _elementwise(ctx: Context, op: Op) -> None:
     operands = [ctx.tile(value) for value in op.inputs]
     if op.name not in _CASTS and op.result not in ctx.plan.addresses:
         operands = list(map(functools.cache(lambda tile: row_major(ctx, tile)), operands))
+
+    if op.name == "divf" and op.result.element is t.F32 and isinstance(operands[1], Uniform):
+        safe_inverse(operands[1].value)  # the loop will reuse it; LLVM would not move it out
 
     def function(*values: V) -> V:
         return elementwise.apply(op, list(values))
