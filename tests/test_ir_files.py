@@ -55,7 +55,7 @@ def test_code_outside_a_fence_is_not_dropped():
         ("k.mlir", b"// nothing\n", "there is no Tile IR here"),
         ("k.mlir", b"entry @k() {", "but the text ends"),
         ("k.cubin", b"\x7fELF\2\1\1\0", "machine code"),
-        ("k.gz", gzip.compress(CLEAN.encode()), "compressed"),
+        ("k.gz", gzip.compress(CLEAN.encode(), mtime=0), "compressed"),
         ("k.bin", bytes(range(256)), "neither Tile IR text nor"),
         ("k.py", b"import cuda.tile", "tilejit exec"),
     ],
