@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
-from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.builder import Builder, V, bits_of
 from tilejit.lowering.convert import widen
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.target import Target
@@ -86,7 +86,7 @@ def _halves(words: V) -> list[V]:
 def _least(start: V, size: int, kind: str, is_float: bool) -> V:
     """In `size` bytes: a float's least exponent, zeros aside; or the least room left in an i32."""
     b = start.b
-    lanes = min(size, b.target.vector_bytes) * 8 // int(kind[1:])
+    lanes = min(size, b.target.vector_bytes) * 8 // bits_of(kind)
     define = functools.partial(_define_least, b, kind, lanes, is_float)
     helper = b.unit.helper("least", (kind, lanes, is_float), define)
     return b.call(helper, "i64", [start, b.i64(size)])
@@ -96,7 +96,7 @@ def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: 
     b = caller.unit.function(name, "i64", {"start": "ptr", "size": "i64"}, internal=True)
     start, size = b.args
     least = b.variable(b.const(kind, -1, lanes))
-    with b.loop(size, step=lanes * int(kind[1:]) // 8) as offset:
+    with b.loop(size, step=lanes * bits_of(kind) // 8) as offset:
         value = start.offset(offset).load(kind, lanes)
         # Doubling drops the sign, and taking 1 sends a zero to the top.
         key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))

@@ -66,7 +66,7 @@ class Operand:
         """Only conversions come between a load that is not staged and its product."""
         load = self.load
         plain = load and not load.is_staged and load.element is not t.E8M0
-        return bool(plain and load and repr(load.padding.known) in ("0", "0.0"))
+        return bool(plain and load and load.padding.is_zero)
 
     def where_it_lies(self) -> Place:
         assert isinstance(self.leaf, Stored) and self.row_stride is not None

@@ -15,7 +15,7 @@ from tilejit.lowering.tiles import Tile, Uniform, remap
 
 
 def is_zero(tile: Tile) -> bool:
-    return isinstance(tile, Uniform) and repr(tile.value.known) in ("0", "0.0")
+    return isinstance(tile, Uniform) and tile.value.is_zero
 
 
 def shape_of(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> Shape:

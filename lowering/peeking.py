@@ -6,14 +6,14 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import RULES, Context
-from tilejit.lowering.plan import is_movable
+from tilejit.lowering.plan import is_movable, synchronises
 from tilejit.lowering.views import box_of
 
 _MOST_OPS = 32
 
 
 def _is_lookup(ctx: Context, op: Op) -> bool:
-    plain = op.name == "load_view_tko" and op.attrs["memory_ordering_semantics"] == "weak"
+    plain = op.name == "load_view_tko" and not synchronises(op)
     return plain and op["view"].op in ctx.plan.hoisted
 
 

@@ -9,9 +9,9 @@ from tilejit.ir.effects import carried_arguments, is_pointer
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 
-_RESHAPING = ("reshape", "broadcast", "permute", "assume")
+RESHAPING = ("reshape", "broadcast", "permute", "assume")
 _MOVABLE = {
-    *_RESHAPING,
+    *RESHAPING,
     *("constant", "iota", "get_num_tile_blocks", "get_global", "get_tensor_shape"),
     *(name for name in OPS if name.startswith(("make_", "get_index"))),
 }
@@ -48,8 +48,8 @@ class Plan:
         }
         self.view_stores = [op for op in ops if op.name == "store_view_tko"]
         self.multiplies = any(op.name in (*_PRODUCTS, "mmaf_scaled") for op in ops)
-        self.synchronises = any(map(_synchronises, ops))
-        self.spins = any(_synchronises(op) and self._in_open_loop(op) for op in ops)
+        self.synchronises = any(map(synchronises, ops))
+        self.spins = any(synchronises(op) and self._in_open_loop(op) for op in ops)
 
     def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for value in block.args:
@@ -64,7 +64,7 @@ class Plan:
                 self._scan(region, op, op if op.name in ("for", "loop") else loop)
             for value in op.results:
                 self._define(value, block, loop)
-            passes_on = OPS[op.name].role == "elementwise" or op.name in _RESHAPING
+            passes_on = OPS[op.name].role == "elementwise" or op.name in RESHAPING
             if (op.name == "constant" and len(op.attrs["value"].bits) == 1) or (
                 passes_on and all(value in self.uniform for value in op.inputs)
             ):
@@ -108,7 +108,7 @@ class Plan:
             if value in initial:
                 pending.append(initial[value])
             elif value.op and (
-                OPS[value.op.name].role == "elementwise" or value.op.name in _RESHAPING
+                OPS[value.op.name].role == "elementwise" or value.op.name in RESHAPING
             ):
                 pending += value.op.inputs
         return found
@@ -228,7 +228,7 @@ class Plan:
                     and op.result in self.addresses
                     and op.result not in self.uniform
                 )
-                or (op.name in (*_RESHAPING, "exti") and is_stride(op.result, depth + 1))
+                or (op.name in (*RESHAPING, "exti") and is_stride(op.result, depth + 1))
                 for op in self.users[value]
             )
 
@@ -241,10 +241,10 @@ def is_movable(op: Op) -> bool:
 
 
 def _is_zero(value: Value) -> bool:
-    while value.op and value.op.name in _RESHAPING:
+    while value.op and value.op.name in RESHAPING:
         value = value.op.inputs[0]
     return bool(value.op and value.op.name == "constant" and value.op.attrs["value"].bits == (0,))
 
 
-def _synchronises(op: Op) -> bool:
+def synchronises(op: Op) -> bool:
     return op.attrs.get("memory_ordering_semantics", "weak") != "weak"

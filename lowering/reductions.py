@@ -26,12 +26,12 @@ from tilejit.lowering.loops import (
     with_lanes,
     write,
 )
+from tilejit.lowering.plan import RESHAPING
 from tilejit.lowering.separation import FOLDED_ROW_BITS
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Tile, Uniform
 
-_UNCHANGING = ("assume", "reshape", "broadcast", "permute")
 _LONG_ROW_BITS, _SLAB_BITS = 8, 3
 
 
@@ -98,7 +98,7 @@ class Body:
 
 def _is_lanewise(op: Op) -> bool:
     known = OPS[op.name].role == "elementwise" or op.name in (
-        *_UNCHANGING,
+        *RESHAPING,
         "constant",
         "if",
         "yield",

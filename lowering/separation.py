@@ -81,7 +81,10 @@ class Separation:
                 self._ids.add(op.result)
             else:
                 _require(self._ids.isdisjoint(op.inputs))
-                self._control(op, parent, loop) if op.name in _UNCHANGED else self._compute(op)
+                if op.name in _UNCHANGED:
+                    self._control(op, parent, loop)
+                else:
+                    self._compute(op)
             for region in op.regions:
                 self._visit(region, op, op if op.name in ("for", "loop") else loop)
 

@@ -15,18 +15,17 @@ from tilejit.lowering.boxes import Box
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.index import lane_bits
+from tilejit.lowering.plan import RESHAPING, synchronises
 from tilejit.lowering.tiles import Tile
 
-_LAZY = ("reshape", "broadcast", "permute", "assume")
 _FOLDS = ("reduce", "scan")
 _FURTHEST = 256  # ops after the load
 
 
 def _is_barrier(op: Op) -> bool:
-    orders = op.attrs.get("memory_ordering_semantics", "weak") != "weak"
     inner = (each for region in op.regions for each in region.walk())
     nested = op.regions and (op.name not in _FOLDS or any(map(_is_barrier, inner)))
-    return bool(writes(op) or orders or nested or OPS[op.name].role == "effect")
+    return bool(writes(op) or synchronises(op) or nested or OPS[op.name].role == "effect")
 
 
 def _is_done_at_once(op: Op) -> bool:
@@ -42,7 +41,7 @@ def may_read_late(ctx: Context, load: Op) -> bool:
     for op in itertools.takewhile(lambda _: pending, following):
         if op in pending:
             pending.remove(op)
-            if OPS[op.name].role == "elementwise" or op.name in _LAZY:
+            if OPS[op.name].role == "elementwise" or op.name in RESHAPING:
                 derived.add(op.result)
                 pending.update(ctx.plan.users[op.result])
             elif op.name in ("store_view_tko", "store_ptr_tko"):

@@ -58,6 +58,11 @@ class V:
     def is_float(self) -> bool:
         return self.kind in FLOAT_BITS
 
+    @property
+    def is_zero(self) -> bool:
+        """Whether it is the constant 0 or +0.0, and not -0.0."""
+        return repr(self.known) in ("0", "0.0")
+
     def like(self, value: Operand) -> V:
         """A number as a constant of this value's type."""
         return value if isinstance(value, V) else self.b.const(self.kind, value, self.lanes)

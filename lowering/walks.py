@@ -28,6 +28,7 @@ from tilejit.lowering.index import (
 )
 from tilejit.lowering.loops import define, placed, sweep, with_lanes
 from tilejit.lowering.memory import padding_of, view_box
+from tilejit.lowering.plan import synchronises
 from tilejit.lowering.separation import without_assumptions
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import LINE
@@ -88,7 +89,7 @@ def _walks(loop: Op, load: Op) -> bool:
 def _is_plain_load(op: Op, width: int) -> bool:
     view = op["view"].view
     adjacent = view.tensor.strides[view.dim_map[-1]] == 1 if view.tile else False
-    plain = op.attrs["memory_ordering_semantics"] == "weak" and view.sparse_dim is None
+    plain = not synchronises(op) and view.sparse_dim is None
     return plain and adjacent and view.tile[-1] == width and view.tensor.element.bits >= 8
 
 

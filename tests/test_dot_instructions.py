@@ -1,4 +1,4 @@
-"""Products on VNNI and AVX512-BF16 give what the general kernel and exact arithmetic give.
+"""Products on VNNI and AVX512-BF16 agree with the general kernel, the interpreter and NumPy.
 
 On a CPU without them, the same cases run on the general kernel alone.
 """
@@ -40,11 +40,12 @@ def batch_product(a, b, out, M: Int, N: Int, K: Int):
 
 def check(monkeypatch, kernel, a, b, initial, expected, tile, *more):
     grid = [ct.cdiv(size, side) for size, side in zip(initial.shape[-2:], tile, strict=False)]
-    for cpu in CPUS:
+    for engine, cpu in [("interp", "host"), *(("jit", cpu) for cpu in CPUS)]:
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
         monkeypatch.setenv("TILEJIT_CPU", cpu)
         out = initial.copy()
         ct.launch(None, tuple(grid), kernel, (a, b, out, *tile, *more))
-        np.testing.assert_array_equal(out, expected, cpu)
+        np.testing.assert_array_equal(out, expected, f"{engine} on {cpu}")
 
 
 def random_bytes(shape, dtype):

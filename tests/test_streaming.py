@@ -140,6 +140,12 @@ def test_large_results_at_every_alignment(cpu, tile, monkeypatch):
         ct.launch(None, grid, add_one, (x, out, *tile))
         assert (out == x + 1).all()
         assert np.count_nonzero(memory != -1) == x.size
+        if start == 4 and cpu == "host":
+            with monkeypatch.context() as interpreted:
+                interpreted.setenv("TILEJIT_ENGINE", "interp")
+                expected = np.empty_like(x)
+                ct.launch(None, grid, add_one, (x, expected, *tile))
+            assert (out == expected).all()
 
 
 @pytest.mark.parametrize(("cpu", "bypasses"), [("znver3", True), ("skylake-avx512", False)])

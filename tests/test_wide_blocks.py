@@ -39,6 +39,11 @@ def check(monkeypatch, kernel, grid, args, out, expected, choices, tolerance=0):
         results.append(out.tobytes())
         np.testing.assert_allclose(out, expected, rtol=0, atol=tolerance)
     assert len(set(results)) == 1
+    out[...] = before
+    monkeypatch.setenv("TILEJIT_ENGINE", "interp")
+    ct.launch(None, grid, kernel, args)
+    resized = np.frombuffer(results[-1], out.dtype).reshape(out.shape)
+    np.testing.assert_allclose(resized, out, rtol=0, atol=tolerance)
 
 
 @ct.kernel
@@ -204,6 +209,6 @@ def test_a_fault_names_its_own_block():
     x = np.zeros(16 * 5003, np.float32)
     kernel.launch(5003, x, x.size)
     assert x.all()
-    assert max(variant.doublings for variant in kernel.variants._compiled.values()) > 0
+    assert max(sum(doublings) for *_, doublings in kernel.variants._compiled) > 0
     with pytest.raises(tilejit.KernelError, match=r"block \(5003, 0, 0\)"):
         kernel.launch(6000, x, 16 * 6000)

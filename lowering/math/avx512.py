@@ -48,12 +48,7 @@ def instruction(name: str, *operands: Operand, control: int | None = None) -> V:
 def fix_up(result: V, x: V, **answers: str) -> V:
     """Replace the result where `x` is a special value, as in `fix_up(y, x, zero="inf")`."""
     classes = ("quiet_nan", "signalling_nan", "zero", "one", "minus_inf", "inf", "negative")
-    codes = {
-        "x": 1,
-        "nan": 3,
-        "-inf": 4,
-        "inf": 5,
-    }
+    codes = {"-inf": 4, "inf": 5}
     table = sum(codes[answer] << 4 * classes.index(name) for name, answer in answers.items())
     return instruction("fixupimm", result, x, x.b.const(f"i{x.bits}", table), control=0)
 

@@ -28,7 +28,6 @@ from tilejit.runtime.pool import shared_pool
 class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
-    doublings: int  # of the work in each block, against the kernel as written
 
 
 def _may_have_few_rows(launch: Launch) -> bool:
@@ -73,7 +72,7 @@ class Variants:
             cache.store(key, needs, code)
             if folder := settings.dump_dir():
                 self._dump(folder, key, text, target)
-        return Variant(llvm.Library(code, [abi.ENTRY]), needs, sum(facts[-1]))
+        return Variant(llvm.Library(code, [abi.ENTRY]), needs)
 
     def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
         from tilejit.ir.printer import print_module
@@ -129,33 +128,24 @@ class Variants:
         # arrays overlap runs as written.
         bare = launch._replace(buffers=[each._replace(owner=None) for each in launch.buffers])
         builtin = functools.cache(functools.partial(build, bare))
-        spans = [
-            (
-                3 + number,
-                *(end - buffer.address for end in buffer.span),
-                arg in self.effects.written,
-            )
-            for number, buffer, arg in zip(
-                self._pointers, launch.buffers, self.effects.pointer_parameters, strict=False
-            )
-        ]
-        # For each pair of arrays, the distances between their addresses at which they overlap.
-        pairs = [
-            (i, j, low - other_high, high - other_low)
-            for (i, low, high, written), (
-                j,
-                other_low,
-                other_high,
-                other_written,
-            ) in itertools.combinations(spans, 2)
-            if written or other_written
-        ]
+        overlaps = self._overlapping_distances(launch)
 
         def run(*words: int) -> None:
-            overlap = any(least < words[j] - words[i] < most for i, j, least, most in pairs)
+            overlap = any(least < words[j] - words[i] < most for i, j, least, most in overlaps)
             builtin(widths.AS_WRITTEN if overlap else doublings)(*words)
 
         return run
+
+    def _overlapping_distances(self, launch: Launch) -> list[tuple[int, int, int, int]]:
+        """For a written array and each other: their words, and the distances where they overlap."""
+        args, reach = self.function.body.args, {}
+        for number, buffer in zip(self._pointers, launch.buffers, strict=False):
+            reach[number] = [end - buffer.address for end in buffer.span]
+        return [
+            (3 + i, 3 + j, reach[i][0] - reach[j][1], reach[i][1] - reach[j][0])
+            for i, j in itertools.combinations(reach, 2)
+            if args[i] in self.effects.written or args[j] in self.effects.written
+        ]
 
     def _builtin(
         self,
@@ -184,11 +174,11 @@ class Variants:
             "scratch_span": len(launch.buffers),
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
-            "smallest_chunk": max(1, doubled(needs.smallest_chunk, variant.doublings)),
+            "smallest_chunk": max(1, doubled(needs.smallest_chunk, sum(doublings))),
             # Progress is counted in whole chunks.
             "largest_chunk": math.prod(launch.grid) // 200 if launch.progress else abi.NO_LIMIT,
             "spins": needs.spins,
-            "blocks_to_share": doubled(abi.WORK_TO_SHARE, variant.doublings) // work,
+            "blocks_to_share": doubled(abi.WORK_TO_SHARE, sum(doublings)) // work,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
         host = Host(self.module, self.function, self.effects, launch, variant)

@@ -37,12 +37,12 @@ class Widths:
         self._parameters, self._pointers = function.body.args, effects.pointer_parameters
         ops = list(function.body.walk())
         self._tensors = [op for op in ops if op.name == "make_tensor_view"]
-        self._stored = {op["tile"] for op in ops if op.name == "store_view_tko"}
+        stores = [op for op in ops if op.name == "store_view_tko"]
+        self._stored = {op["tile"] for op in stores}
         self._counters = {op.regions[0].args[0] for op in ops if op.name == "for"}
         loads = (op for op in ops if op.name == "load_view_tko")
         rereads = [op for op in loads if effects.origins_of(op) & effects.written.keys()]
         # The parts of a block run in no order, so none may touch what another writes.
-        stores = [op for op in ops if op.name == "store_view_tko"]
         self._may_cut = not rereads and len(stores) == len(effects.written)
         self.separations: dict[int, Separation] = {}
         for number in range(3):
