@@ -63,7 +63,7 @@ def matmul_ratio(threads: str, rounds: str) -> float:
     from benchmarks.workloads import matmul
 
     case = matmul.f32(2048, 2048, 2048, matmul.USUAL)
-    return measure("", "", case, int(threads), Effort(int(rounds), 0.1, 0.05)).ratio
+    return measure("", "", case, int(threads), Effort(int(rounds), 0.1, 0.01)).ratio
 
 
 if __name__ == "__main__":

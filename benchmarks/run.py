@@ -29,6 +29,8 @@ def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
         raise click.BadParameter(str(error), param_hint="-k") from None
     # OpenBLAS reads this as NumPy loads; an inherited value can hold it to a slow kernel.
     os.environ.pop("OPENBLAS_CORETYPE", None)
+    # Or its idle workers spin for 0.1 s, which slows the peers that use both torch and NumPy.
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # no workers starting up during a timing
     from benchmarks import suite
 

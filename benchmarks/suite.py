@@ -14,9 +14,9 @@ from benchmarks.timing import Effort
 from benchmarks.workload import Unavailable, Workload, WrongResult
 from benchmarks.workloads import WORKLOADS
 
-FULL = Effort(rounds=6, turn=0.04, pause=0.05)
-QUICK = Effort(rounds=3, turn=0.03, pause=0.04)
-ONE_THREAD = Effort(rounds=2, turn=0.04, pause=0)
+FULL = Effort(rounds=12, turn=0.03, pause=0.01)
+QUICK = Effort(rounds=3, turn=0.03, pause=0.01)
+ONE_THREAD = Effort(rounds=3, turn=0.03, pause=0)
 PEAKS_EVERY = 6  # workloads; a shared machine's best comes and goes
 FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 

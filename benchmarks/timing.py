@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 Call = Callable[[], Any]
+MOST_PAUSES = 50
 OUTCLASSED = 2.5  # a peer this many times slower than its rivals sits out the later rounds
 
 
 class Effort(NamedTuple):
     rounds: int
     turn: float  # seconds for which one side repeats its call
-    pause: float  # before each turn, so that the last side's idle workers stop spinning
+    pause: float  # before each turn, and again while the last side's idle workers still spin
 
 
 class Side(NamedTuple):
@@ -36,13 +37,21 @@ def seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
+def wait_until_idle(pause: float) -> None:
+    for _ in range(MOST_PAUSES if pause else 0):
+        used = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - used < pause / 10:
+            return
+
+
 def race(sides: Mapping[str, Side], effort: Effort) -> dict[str, float]:
     """The shortest call of each side, in seconds. Noise only ever adds time."""
     best = dict.fromkeys(sides, math.inf)
     running = list(sides)
     for _ in range(effort.rounds):
         for name in running:
-            time.sleep(effort.pause)
+            wait_until_idle(effort.pause)
             with environment(sides[name].settings):
                 spent = 0.0
                 while not spent or spent < effort.turn:

@@ -58,6 +58,14 @@ def test_sides_take_turns_and_only_an_outclassed_peer_sits_out(monkeypatch):
     assert order == ["ours", "fast", "slow", "fast", "ours", "ours", "fast"]
 
 
+def test_a_turn_waits_until_no_worker_spins(monkeypatch):
+    clock, pauses = iter([0, 0.01, 0.01, 0.02, 0.02, 0.0201]), []
+    monkeypatch.setattr(timing.time, "process_time", lambda: next(clock))
+    monkeypatch.setattr(timing.time, "sleep", pauses.append)
+    timing.wait_until_idle(0.01)
+    assert pauses == [0.01] * 3
+
+
 def test_a_target_is_judged_by_its_slowest_workload_against_the_fastest_peer():
     assert {v.what: (round(v.figure, 6), v.status) for v in judge(RESULTS)} == {
         "f32 matmul against the faster BLAS": (0.5, "missed"),
