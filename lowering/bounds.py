@@ -37,7 +37,7 @@ class Spans:
         self._order = {origin: number for number, origin in enumerate(self.ranges)}
         self._changes: dict[Origin, V] = {}
         self.only_written: set[Origin] = set()
-        self.last_rereads: set[Op] = set()  # the last load of each array that several loops read
+        self.passes: dict[Op, list[Op]] = {}  # all the loads of an array that several loops read
 
     def _place_allocas(self) -> None:
         """They come first in the arena, where one span per thread shows them to other blocks."""
@@ -71,9 +71,9 @@ class Spans:
                     if not writes(op):
                         read.setdefault(origin, []).append(op)
         self.only_written = reach.keys() - read.keys()
-        for first, *_, last in (loads for loads in read.values() if len(loads) > 1):
-            if ctx.plan.loop_of[first] is not ctx.plan.loop_of[last]:
-                self.last_rereads.add(last)
+        for loads in read.values():
+            if len({ctx.plan.loop_of[op] for op in loads}) == len(loads) > 1:
+                self.passes.update(dict.fromkeys(loads, loads))
         stored = [region for origin in reach if origin in written for region in reach[origin]]
         for origin in read:
             changes = self.b.const("i1", origin in written or None in written)

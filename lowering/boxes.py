@@ -162,6 +162,7 @@ class Loaded(Stored):
         self.box, self.in_place, self.padding = box, in_place, padding
         self.copied = copied  # true if the box itself does not describe the tile's values for good
         self.is_staged = is_staged
+        self.is_shared = box.b.const("i1", 0)  # whether other blocks are likely to load it too
 
     def stage(self) -> None:
         """Make the copy that an edge needs, unless that has been done."""

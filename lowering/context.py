@@ -29,6 +29,7 @@ class Options(NamedTuple):
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
     doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
+    depth: int = 0  # how much of K one trip of a product's loop may take
 
 
 _EARLY_DEPTH = 16
@@ -70,6 +71,7 @@ class Context:
         self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
         self.block_id: list[V] = []
         self.grid: list[V] = []
+        self.blocks: list[V] = []  # along each axis of the grid, once they are resized
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
@@ -143,10 +145,10 @@ class Context:
             with self.b.when(condition, rarely=True):
                 self.fail(op, kind, a, b)
 
-    def poll(self, work: int) -> None:
+    def poll(self, work: V | int) -> None:
         """Account for work done. Now and then, let the host act, and stop if it says so."""
         b, thread = self.b, self.thread
-        budget = thread["budget"] - (min(work, abi.POLL_WORK) + 4)
+        budget = thread["budget"] - (b.i64(work).intrinsic("smin", abi.POLL_WORK) + 4)
         thread["budget"] = budget
         with b.when(budget < 0, rarely=True):
             thread["budget"] = abi.POLL_WORK

@@ -154,7 +154,7 @@ def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
     for position, (arg, initial) in enumerate(pairs):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
-        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx, product):
+        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.target, product):
             slots.append(ProductSlot(ctx, product, initial, op.results[position]))
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
             slots.append(MovingSlot(ctx, arg, initial))
@@ -193,16 +193,15 @@ def _define_results(ctx: Context, op: Op, slots: Sequence[Slot]) -> None:
 def _for(ctx: Context, op: Op) -> None:
     b, signed, counter = ctx.b, not op.attrs["unsignedCmp"], op.regions[0].args[0]
     lower, upper, step = (ctx.scalar(value).resize("i64", signed) for value in op.inputs[:3])
-    runs = lower.compare("slt" if signed else "ult", upper)
-    ctx.fail_if(runs & (step <= 0 if signed else step.eq(0)), op, abi.BAD_STEP, step)
+    below = "slt" if signed else "ult"
+    is_stuck = step <= 0 if signed else step.eq(0)
+    ctx.fail_if(lower.compare(below, upper) & is_stuck, op, abi.BAD_STEP, step)
 
     @contextlib.contextmanager
-    def steps() -> Iterator[None]:
-        position = b.variable(lower, counter.name or "counter")
-        with b.when(runs), b.forever() as done:
-            here = position.get()
-            ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
-            yield
+    def steps(first: V) -> Iterator[V]:
+        position = b.variable(first, counter.name or "counter")
+        with b.when(first.compare(below, upper)), b.forever() as done:
+            yield (here := position.get())
             position.set(here + step)
             b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
 
@@ -210,7 +209,8 @@ def _for(ctx: Context, op: Op) -> None:
         lower_walk(ctx, op, steps)
         return
     slots = _carried_slots(ctx, op)
-    with steps():
+    with steps(lower) as here:
+        ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
         _lower_body(ctx, op, slots, Frame())
     _define_results(ctx, op, slots)
 

@@ -1,8 +1,8 @@
 """Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
 
-VNNI wraps where `mmai` saturates, and AVX512-BF16 takes subnormal numbers as zero. A `Caution`
-watches a product's operands. From the first pair on which either could matter, the careful form
-of the same step takes over.
+Those for integers wrap where `mmai` saturates, and AVX512-BF16 takes subnormal numbers as zero. A
+`Caution` watches a product's operands. From the first pair on which either could matter, the
+careful form of the same step takes over.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ class Dot(NamedTuple):
     b_signed: bool = False
     # VNNI takes one signed operand and one unsigned. If ours are alike, A is moved by 128.
     moves_a: bool = False
+    # Without VNNI, bytes are widened to 16 bits, each as signed or not, and go two to a word.
+    widens: tuple[bool, ...] = ()
 
     @property
     def is_float(self) -> bool:
@@ -38,11 +40,13 @@ class Dot(NamedTuple):
     @property
     def group(self) -> int:
         """How many elements along K share a word."""
-        return 2 if self.is_float else 4
+        return 2 if self.is_float or self.widens else 4
 
     def operands(self, lhs: Tile, rhs: Tile) -> tuple[Tile, Tile]:
         if self.is_float:
             return _as_bf16(lhs), _as_bf16(rhs)
+        if self.widens:
+            return _as_i16(lhs, self.widens[0]), _as_i16(rhs, self.widens[1])
         return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
 
     def add(self, total: V, a: V, b: V, careful: bool) -> V:
@@ -51,6 +55,9 @@ class Dot(NamedTuple):
             for x, y in zip(_halves(a), _halves(b), strict=True):
                 total = x.intrinsic("fmuladd", y, total)
             return total
+        if self.widens:
+            callee, args = "llvm.x86.avx2.pmadd.wd", [a.bitcast("i16"), b.bitcast("i16")]
+            return total + total.b.call(callee, self.kind, args, total.lanes, pure=True)
         if self.is_float:
             name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
         else:
@@ -61,9 +68,11 @@ class Dot(NamedTuple):
 
 def dot_for(target: Target, op: Op) -> Dot | None:
     lhs, dot = op["lhs"], None
-    if op.name == "mmai" and target.multiplies_bytes:
+    if op.name == "mmai" and (target.multiplies_bytes or target.vector_bytes == 32):
         a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
         dot = Dot("i32", b_signed, a_signed == b_signed)
+        if not target.multiplies_bytes:
+            dot = Dot("i32", b_signed, widens=(a_signed, b_signed))
     elif op.name == "mmaf" and target.multiplies_bf16 and lhs.element in _FITS_BF16:
         dot = Dot("float")
     # One op's own sum must fit in 32 bits.
@@ -76,6 +85,10 @@ def _as_bf16(tile: Tile) -> Tile:
         return (widen(value, tile.element).as_int() >> 16).resize("i16")
 
     return tile if tile.element is t.BF16 else Map(convert, t.BF16, [tile], 4)
+
+
+def _as_i16(tile: Tile, signed: bool) -> Tile:
+    return Map(lambda value: value.resize("i16", signed), t.I16, [tile])
 
 
 def _halves(words: V) -> list[V]:

@@ -43,6 +43,19 @@ def bits_of_value(value: V | int, width: int) -> Index:
     return tuple(Bit(value, number, width) for number in range(width))
 
 
+def placed(index: Index, positions: Sequence[int], bits: Sequence[Bit]) -> Index:
+    changed = list(index)
+    for position, bit in zip(positions, bits, strict=True):
+        changed[position] = bit
+    return tuple(changed)
+
+
+def variants(index: Index, positions: Sequence[int]) -> list[Index]:
+    """With each value of the bits at `positions`."""
+    count = len(positions)
+    return [placed(index, positions, bits_of_value(n, count)) for n in range(1 << count)]
+
+
 def axis_bits(shape: Sequence[int]) -> list[range]:
     """The bits that each axis takes."""
     ranges, low = [], 0

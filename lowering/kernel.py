@@ -7,17 +7,30 @@ from tilejit.errors import UnsupportedError
 from tilejit.ir import types as t
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Module
-from tilejit.lowering import abi, atomics, control, matmul, memory, output, reductions, values
+from tilejit.lowering import (
+    abi,
+    atomics,
+    control,
+    matmul,
+    memory,
+    output,
+    reductions,
+    scans,
+    values,
+)
 from tilejit.lowering.bounds import Spans
 from tilejit.lowering.builder import Unit, V, safe_name
 from tilejit.lowering.context import Context, Options
+from tilejit.lowering.deepening import deepened, product_loops
 from tilejit.lowering.elements import register_kind
+from tilejit.lowering.long_products import may_be_deep
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.tallies import open_tallies
+from tilejit.lowering.target import Target
 from tilejit.lowering.widening import widened
 
 # Importing these registers their rules.
-_RULE_MODULES = atomics, control, matmul, memory, output, reductions, values
+_RULE_MODULES = atomics, control, matmul, memory, output, reductions, scans, values
 
 
 def lower_kernel(
@@ -29,9 +42,8 @@ def lower_kernel(
     name: str = abi.ENTRY,
     internal: bool = False,
 ) -> abi.Needs:
-    if any(options.doublings):
-        function = widened(function, options.doublings)
-        effects = Effects(function)
+    if (resized := _resized(function, options, unit.target)) is not function:
+        function, effects = resized, Effects(resized)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.comment(f"entry @{function.name}")
     if any(options.doublings):
@@ -67,6 +79,18 @@ def lower_kernel(
     )
 
 
+def _resized(function: Function, options: Options, target: Target) -> Function:
+    if any(options.doublings):
+        function = widened(function, options.doublings)
+    loops = {
+        loop: (steps, times)
+        for loop, steps in (product_loops(function) if options.depth else {}).items()
+        if all(may_be_deep(target, options, op) for op in steps.products)
+        and (times := steps.most_doublings(options.depth))
+    }
+    return deepened(function, loops) if loops else function
+
+
 def _load_parameters(ctx: Context, function: Function) -> None:
     b, words = ctx.b, ctx.job["values"]
     for number, arg in enumerate(function.body.args):
@@ -97,6 +121,7 @@ def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     b.hint = "block"
     if any(ctx.options.doublings):
         grid, first, last = _rescaled(ctx, grid, first, last)
+    ctx.blocks = grid
     row = first.op("udiv", grid[0])
     starts = first.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])
     position = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.builder import V
-from tilejit.lowering.context import Context
+from tilejit.lowering.context import Context, Options
 from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.loops import write
@@ -13,6 +13,7 @@ from tilejit.lowering.memory import next_store
 from tilejit.lowering.microkernel import PAIR, Call, Shape, multiply, spread
 from tilejit.lowering.packing import Operand
 from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place, shape_of, transposed
+from tilejit.lowering.target import Target
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import Wishes
 
@@ -42,9 +43,15 @@ def _depth(shape: Shape, left: Operand, right: Operand) -> V:
     return (depth + (1 << right.woven_bits) >> right.woven_bits).intrinsic("smin", shape.k)
 
 
-def may_be_long(ctx: Context, op: Op) -> bool:
+def may_be_long(target: Target, op: Op) -> bool:
     """Integer sums that are made in floats are exact only for one op at a time."""
-    return op.name == "mmaf" or dot_for(ctx.b.target, op) is not None
+    return op.name == "mmaf" or dot_for(target, op) is not None
+
+
+def may_be_deep(target: Target, options: Options, op: Op) -> bool:
+    """The kernel for a few rows cannot stop part of the way through a tile."""
+    may_be_thin = options.short_arrays or op.result.shape[0] <= abi.FEW_ROWS
+    return may_be_long(target, op) and not may_be_thin
 
 
 class LongProduct:
@@ -115,11 +122,21 @@ class LongProduct:
         ):
             private = buffer.touch().offset(self.slots.get() * operand.room)
             set_place(pair, side, operand.place(in_place, True, private, after_packing))
-        pair["depth"] = _depth(shape, left, right)
+        pair["depth"] = _depth(shape, left, right).intrinsic(
+            "smin", self._steps_left() * shape.step
+        )
         if self.caution:
             admit(self.caution, pair, left, right)
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + packed.get().resize("i64"))
+
+    def _steps_left(self) -> V:
+        """How many of the loop's own steps this trip takes."""
+        ctx, loop = self.ctx, self.ctx.plan.loop_of[self.op]
+        if not loop or "steps" not in loop.attrs:
+            return ctx.b.i64(1)
+        left = ctx.integer(loop.inputs[1]) - ctx.integer(loop.regions[0].args[0])
+        return left.intrinsic("umin", loop.attrs["steps"])
 
     def _flush(self) -> None:
         b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()

@@ -13,29 +13,25 @@ from tilejit.lowering.index import (
     LANE,
     NOTHING,
     ZERO,
-    Bit,
     Index,
     Linear,
-    bits_of_value,
     lane_bits,
     lane_strides,
     log2,
+    placed,
     runs,
+    variants,
 )
-from tilejit.lowering.stored import Stored, Tail
+from tilejit.lowering.segments import count_along
+from tilejit.lowering.stored import Spliced, Stored, Tail
 from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
 
 CHEAP = 6  # computing this much again costs no more than a store and a load
+_INTERLEAVED_BITS = 2
+_TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
 _LARGEST_COST = 400
 _LARGEST_DEPTH = 40
-
-
-def placed(index: Index, positions: Sequence[int], bits: Sequence[Bit]) -> Index:
-    changed = list(index)
-    for position, bit in zip(positions, bits, strict=True):
-        changed[position] = bit
-    return tuple(changed)
 
 
 def with_lanes(bits: int, positions: Sequence[int]) -> Index:
@@ -51,7 +47,11 @@ def leaf_strides(tile: Tile) -> Iterator[tuple[Strided, list[Linear]]]:
 
 @contextlib.contextmanager
 def sweep(
-    ctx: Context, index: Index, positions: Sequence[int], tiles: Sequence[Tile]
+    ctx: Context,
+    index: Index,
+    positions: Sequence[int],
+    tiles: Sequence[Tile],
+    unrolled: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over the bits at `positions`, the first innermost, in as few loops as `tiles` allow."""
     strides = [each for tile in tiles for _, each in leaf_strides(tile)]
@@ -59,8 +59,9 @@ def sweep(
     with contextlib.ExitStack() as loops:
         loops.enter_context(ctx.b.scope())
         for group in reversed(runs(positions, *strides)):
-            counter = loops.enter_context(ctx.b.loop(1 << len(group)))
-            index = placed(index, group, bits_of_value(counter, len(group)))
+            index = loops.enter_context(
+                count_along(ctx.b, index, group, tiles, 1 << len(group), 0, unrolled)
+            )
         yield index
     vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
     ctx.work = before + (ctx.work - before + vectors * sum(t.cost for t in tiles) << len(positions))
@@ -70,6 +71,8 @@ def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int
     """How many bits go across lanes: a register's worth, or several if the work is light."""
     register = log2(ctx.b.target.lanes)
     several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
+    if widest == 2 and ctx.b.target.vector_bytes == 32 and tile.cost <= _TWICE_WITH_AVX2:
+        several += 1
     return max(register, min(several, adjacent))
 
 
@@ -87,6 +90,18 @@ def crosswise_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]
 
 def is_crosswise(ctx: Context, tile: Tile) -> bool:
     return bool(crosswise_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.target.lanes)))))
+
+
+def _long_rows(tile: Tile, destination: Stored) -> Spliced | None:
+    """The one matrix that a light loop reads from the caller's memory, if it writes none there.
+
+    Its rows are read a few at once, so that the CPU follows each with a prefetcher of its own.
+    """
+    everywhere = lane_bits(tile.bits)
+    leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
+    found = [leaf for leaf, index in leaves if isinstance(leaf, Spliced) and index == everywhere]
+    alone = len(found) == 1 and destination.is_dense
+    return found[0] if alone and found[0].row_bits < tile.bits else None
 
 
 def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None) -> Tail | None:
@@ -115,18 +130,21 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
             Variable(b, register_kind(tile.element), lanes),
         )
         with sweep(ctx, start, order[tail.bits :], [tile, destination]) as outer:
-            with partial_row(ctx, outer, row, tile.cost, count) as index:
+            with partial_row(ctx, outer, row, [tile, destination], count) as index:
                 ctx.streams.offer(index, rest, work)
                 last.set(tile.vector(index, lanes))
                 destination.put(index, tile.vector(index, lanes))
             if not wanted:
-                with partial_row(ctx, outer, row, 0, 1 << len(row), count) as index:
+                with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    with sweep(ctx, start, rest, [tile, destination]) as index:
-        ctx.streams.offer(index, rest, work)
-        for number in range(1 << len(unrolled)):
-            here = placed(index, unrolled, bits_of_value(number, len(unrolled)))
+    followed = None if unrolled or order != sorted(order) else _long_rows(tile, destination)
+    if followed:
+        unrolled = list(range(followed.row_bits, tile.bits))[:_INTERLEAVED_BITS]
+        rest = [position for position in rest if position not in unrolled]
+    with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
+        ctx.streams.offer(index, rest, work << len(unrolled) * bool(followed), followed)
+        for here in variants(index, unrolled):
             destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(unrolled) * 4
     return None
@@ -137,15 +155,16 @@ def partial_row(
     ctx: Context,
     index: Index,
     positions: Sequence[int],
-    cost: int,
+    tiles: Sequence[Tile],
     stop: V | int,
     start: V | int = 0,
+    unrolled: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over some of the values of the bits at `positions`."""
-    with ctx.b.loop(stop, start) as counter:
-        yield placed(index, positions, bits_of_value(counter, len(positions)))
+    with count_along(ctx.b, index, positions, tiles, stop, start, unrolled) as here:
+        yield here
     vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
-    ctx.work += vectors * cost << len(positions)
+    ctx.work += vectors * sum(tile.cost for tile in tiles) << len(positions)
 
 
 def compact_buffer(ctx: Context, tile: Tile) -> Stored:

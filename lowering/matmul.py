@@ -40,6 +40,7 @@ def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: Stored, fres
     set_place(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
     in_place = b.const("i1", shape.thin or right.is_packed_already)
     set_place(pair, "b", right.place(in_place, False, buffers[1].touch()))
+    pair["depth"] = shape.k
     sizes, nothing = (b.i64(shape.m), b.i64(shape.n)), (b.const("ptr", 0),) * 2
     call = Call(out.touch(), pair.pointer, b.i64(1), b.const("i1", fresh), *sizes, *nothing)
     caution = shape.dot and Caution(b, shape.dot, None if fresh else out)

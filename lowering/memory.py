@@ -25,6 +25,7 @@ from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
 from tilejit.lowering.views import box_of, pointers_of
 
+_QUARTERS = range(1), range(1, 2), range(2, 4)  # of the next row, that its last passes fetch
 _LARGEST_KEPT = 64 << 10  # bytes
 
 
@@ -79,6 +80,8 @@ def _load_box(
         tile, skip = box.splice(~copied, buffer)
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
+        for axis in {0, 1, 2} - ctx.plan.grid_axes_behind(op) if waits else ():
+            tile.is_shared |= ctx.blocks[axis] > 1
     if late:
         ctx.late_loads[tile] = box, may_change
     if not waits:
@@ -135,16 +138,31 @@ def next_store(ctx: Context, product: Op) -> Output | None:
 
 def _stream(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
     inputs = [value for value in op.inputs if value.type is not t.TOKEN]
-    if op not in ctx.wished_for and not ctx.plan.same_in_all_blocks.issuperset(inputs):
-        ctx.streams.visit(box, _walks_rows(ctx, op, box), wanted, next_origin(ctx, op, box.origin))
+    if op in ctx.wished_for or ctx.plan.same_in_all_blocks.issuperset(inputs):
+        return
+    following, passes = next_origin(ctx, op, box.origin), ctx.spans.passes.get(op, [])
+    if len(box.axes) > 1 or ctx.plan.loop_of[op] is None:
+        starts_rows = _is_first_trip(ctx, op) if _walks_rows(ctx, op, box) else None
+        ctx.streams.visit(box, starts_rows, wanted, following)
+    elif len(passes) >= len(_QUARTERS):
+        if quarters := dict(zip(passes[::-1], _QUARTERS[::-1], strict=False)).get(op):
+            ctx.streams.visit(box, _is_first_trip(ctx, op), wanted, following, quarters)
+    elif ctx.plan.grid_axes_behind(op):  # a row's last reader is the one with time to spare
+        starts_rows = _is_first_trip(ctx, op) if op in passes[-1:] else None
+        ctx.streams.visit(box, starts_rows, wanted, following)
+
+
+def _is_first_trip(ctx: Context, op: Op) -> V:
+    loop = ctx.plan.loop_of[op]
+    if loop is None or loop.name != "for":
+        return ctx.b.const("i1", 0)
+    return ctx.scalar(loop.regions[0].args[0]).eq(ctx.scalar(loop["lowerBound"]))
 
 
 def _walks_rows(ctx: Context, op: Op, box: Box) -> bool:
     loop = ctx.plan.loop_of[op]
-    if loop is None or len(box.axes) == 1:  # a row's last reader is the one with time to spare
-        return loop is not None and op in ctx.spans.last_rereads
-    if "view" not in op.operands:
-        return True
+    if loop is None or "view" not in op.operands:
+        return loop is not None
     along = [list(bits) for bits in axis_bits(op["view"].view.tile)].index(list(box.axes[0].bits))
     return ctx.plan.loop_of[op.operands["index"][along]] is loop
 

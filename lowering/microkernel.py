@@ -6,8 +6,9 @@ long list, so its sums stay in registers across the loop's steps.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tilejit.lowering import abi
@@ -17,10 +18,12 @@ from tilejit.lowering.index import log2
 from tilejit.lowering.target import Target
 from tilejit.lowering.wishes import LINE
 
-# Two of packing.Place; and, in a long product, how much of K needs multiplying.
+# Two of packing.Place; and how much of K needs multiplying.
 PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth")
+Pair = dict[str, V]
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
 _EDGE_ROWS = 8
+_FEWEST_SUMS = 8  # that hide the latency of a multiply-add
 _SLAB, _LONG_ROW_BYTES = 8, 1024
 
 
@@ -35,10 +38,16 @@ class Shape(NamedTuple):
     steps: int  # along K in each trip of the main loop
     a_in_place: bool = False  # if not, A is packed by rows
     long: bool = False  # a K loop, whose operands come from beyond the L2 cache
-    apart: bool = False  # each pair is summed from zero, and then added to the rest
+    apart: bool = False  # each step is summed from zero, and then added to the rest
     thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
     dot: Dot | None = None  # then `k` counts words of several elements
     careful: bool = False  # the dot's slow form, which is exact for all operands
+    parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
+
+    @property
+    def step(self) -> int:
+        """How much of K one of those takes."""
+        return self.k // self.parts
 
     @property
     def size(self) -> int:
@@ -69,8 +78,6 @@ class Shape(NamedTuple):
 
     @property
     def unroll(self) -> int:
-        if self.by_slabs:
-            return min(_SLAB, self.k)
         return min(1 if self.careful or (self.thin and self.vectors > 1) else self.steps, self.k)
 
     @property
@@ -93,8 +100,7 @@ class Shape(NamedTuple):
         return (by_strips - by_vectors >= self.strip // 2).select(by_vectors, by_strips)
 
     def for_few_rows(self) -> Shape:
-        thin = self._replace(thin=True)
-        return thin._replace(rows=min(self.m, 1 if thin.by_slabs else 4))
+        return self._replace(thin=True, rows=min(self.m, 4))
 
     def with_care(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates
@@ -135,32 +141,73 @@ def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> No
 
     def define(name: str) -> None:
         parameters = {field: value.kind for field, value in call._asdict().items()}
-        _Product(b.unit.function(name, "void", parameters, internal=True), shape).define()
+        function = b.unit.function(name, "void", parameters, internal=True)
+        function.hint = "mma"
+        _define_by_slabs(function, shape) if shape.by_slabs else _Product(function, shape).define()
 
     b.call(b.unit.helper("product", shape, define), "void", call)
+
+
+def _define_by_slabs(b: Builder, shape: Shape) -> None:
+    """Adds a few long rows of B at a time to each row of the sums, which stay in memory."""
+    call, kind, lanes, slab = Call(*b.args), shape.kind, shape.lanes, min(_SLAB, shape.k)
+    with b.loop(call.fresh.select(call.rows, 0)) as row, b.loop(call.columns, step=lanes) as column:
+        call.out.offset(row * shape.n + column, kind).store(b.const(kind, 0, lanes))
+    # Several rows share each piece of B while it is in the L1 cache.
+    piece = call.rows.eq(1).select(b.i64(shape.n), _LONG_ROW_BYTES // shape.size)
+    with b.loop(call.length) as number:
+        pair = _fields(call, number)
+        a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
+        with (
+            b.loop(shape.k, step=slab) as top,
+            b.loop(call.columns, step=piece) as first,
+            b.loop(call.rows) as row,
+        ):
+            a = pair["a"].offset(row * a_stride).offset(top, kind)
+            factors = [a.offset(k, kind).load(kind).splat(lanes).frozen() for k in range(slab)]
+            with b.loop(
+                (first + piece).intrinsic("smin", call.columns), first, shape.strip
+            ) as column:
+                corner = pair["b"].offset(column * pair["b_strip"] + top * pair["b_stride"])
+                place = call.out.offset(row * shape.n + column, kind)
+                sums = place.load(kind, shape.strip)
+                for k, factor in enumerate(factors):
+                    b_row = corner.offset(pair["b_stride"] * k).load(kind, shape.strip)
+                    sums = b.concatenate([factor] * shape.vectors).intrinsic("fmuladd", b_row, sums)
+                place.store(sums)
+    b.ret()
+
+
+def _fields(call: Call, number: V) -> Pair:
+    record = PAIR.at(call.pairs, number)
+    return {name: record[name] for name in PAIR.fields}
 
 
 class _Product:
     def __init__(self, b: Builder, shape: Shape) -> None:
         self.b, self.shape, self.call = b, shape, Call(*b.args)
-        b.hint = "mma"
         self.wish = b.variable(self.call.wishes, "wish")
 
     def define(self) -> None:
         b, shape, call = self.b, self.shape, self.call
-        whole = shape.m - shape.m % shape.rows
+        edge = shape.m % shape.rows
+        whole = shape.m - edge
+        if edge * shape.vectors < _FEWEST_SUMS and edge and whole and shape.rows == 6:
+            whole, edge = whole - shape.rows, (edge + shape.rows) // 2
         depth = 1 if shape.thin or shape.careful else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
             self.last = (self.first + depth).intrinsic("smin", call.length)
+            # LLVM would load a single pair's fields again after each store.
+            self.only = _fields(self.call, self.first) if depth == 1 else None
             columns = call.columns & -shape.strip if shape.has_edge_blocks else call.columns
-            slabs = b.loop(shape.k if shape.by_slabs else 1, step=shape.unroll)
-            with slabs as self.top, b.loop(columns, step=shape.strip) as self.column:
+            steps = self.steps_of(self.only) if self.only and shape.careful else b.loop(1)
+            with steps as self.top, b.loop(columns, step=shape.strip) as self.column:
                 self.excess = self.excess_of_moved_a() if shape.dot and shape.dot.moves_a else None
                 with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
                     self.block(row, shape.rows, shape.vectors)
                 if whole < shape.m:
-                    with b.when(call.rows > whole):
-                        self.block(b.i64(whole), shape.m - whole, shape.vectors)
+                    with b.loop(call.rows, whole, edge) as row:
+                        self.block(row, edge, shape.vectors)
             if shape.has_edge_blocks:
                 with (
                     b.loop(call.columns, columns, shape.lanes) as self.column,
@@ -169,7 +216,22 @@ class _Product:
                     self.block(row, _EDGE_ROWS, 1)
         b.ret()
 
-    def strip_of(self, pair: abi.Record, column: V) -> V:
+    @contextlib.contextmanager
+    def pairs(self) -> Iterator[tuple[V, Pair]]:
+        """Loop over those that go through the registers together."""
+        if self.only:
+            with self.b.when(self.first < self.last):  # an empty list still starts the sums
+                yield self.first, self.only
+        else:
+            with self.b.loop(self.last, self.first) as number:
+                yield number, _fields(self.call, number)
+
+    def steps_of(self, pair: Pair) -> contextlib.AbstractContextManager[V]:
+        """Loop over where each of a pair's steps starts."""
+        depth = pair["depth"] if self.shape.parts > 1 else 1
+        return self.b.loop(depth, step=self.shape.step)
+
+    def strip_of(self, pair: Pair | abi.Record, column: V) -> V:
         shape = self.shape
         return pair["b"].offset(column * (pair["b_strip"] if shape.thin else shape.k * shape.size))
 
@@ -177,9 +239,10 @@ class _Product:
         """What moving each element of A by 128 adds to every row of this strip."""
         b, shape = self.b, self.shape
         sums = [b.variable(b.const("i32", 0, shape.lanes)) for _ in range(shape.vectors)]
-        with b.loop(self.last, self.first) as number:
-            strip = self.strip_of(PAIR.at(self.call.pairs, number), self.column)
-            with b.loop(shape.k * shape.strip, step=shape.strip) as start:
+        with self.pairs() as (_, pair):
+            strip = self.strip_of(pair, self.column)
+            end = self.top + shape.step if shape.careful else pair["depth"]
+            with b.loop(end * shape.strip, self.top * shape.strip, shape.strip) as start:
                 for j, total in enumerate(sums):
                     words = strip.offset(start + j * shape.lanes, "i32").load("i32", shape.lanes)
                     total.set(self.step(total.get(), words.like(0x80808080), words))
@@ -195,6 +258,9 @@ class _Product:
         offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(width))
         places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
+        if shape.long and shape.has_narrow_strips and rows == shape.rows and not shape.thin:
+            for i in range(rows, 2 * rows):  # the next block's sums
+                self.fetch(corner.offset(i * shape.n, kind), LINE, locality=3)
         is_new = self.call.fresh & (self.first | self.top).eq(0)
 
         def results() -> list[V]:
@@ -206,8 +272,11 @@ class _Product:
             with b.when(is_new):
                 for place in places:
                     place.store(b.const(kind, 0, lanes))
-            with b.loop(self.last, self.first) as number:
-                self.add_pair(number, row, sums, width)
+            with (
+                self.pairs() as (number, pair),
+                contextlib.nullcontext(self.top) if shape.careful else self.steps_of(pair) as top,
+            ):
+                self.add_pair(number, pair, top, row, sums, width)
                 for total, result, place in zip(sums, results(), places, strict=True):
                     old = place.load(kind, lanes)
                     place.store(old + result if old.is_float else old.intrinsic("sadd.sat", result))
@@ -216,13 +285,15 @@ class _Product:
         with b.when(~is_new):
             for total, place in zip(sums, places, strict=True):
                 total.set(place.load(kind, lanes))
-        with b.loop(self.last, self.first) as number:
-            self.add_pair(number, row, sums, width)
+        with self.pairs() as (number, pair):
+            self.add_pair(number, pair, self.top, row, sums, width)
         for result, place in zip(results(), places, strict=True):
             place.store(result)
 
-    def add_pair(self, number: V, row: V, sums: list[Variable], width: int) -> None:
-        b, shape, pair = self.b, self.shape, PAIR.at(self.call.pairs, number)
+    def add_pair(
+        self, number: V, pair: Pair, top: V, row: V, sums: list[Variable], width: int
+    ) -> None:
+        b, shape = self.b, self.shape
         kind, lanes, rows = shape.kind, shape.lanes, len(sums) // width
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
         b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
@@ -233,7 +304,7 @@ class _Product:
         is_main = (rows, width) == (shape.rows, shape.vectors)
         unroll = shape.unroll if is_main else 1
         fetch_far: Callable[[V], None] | None = None
-        if shape.thin and not (shape.dot or shape.by_slabs):
+        if shape.thin and not shape.dot:
             fetch_far = self.next_pair_fetcher(number, b_stride)
         elif shape.long and is_main and not shape.thin:
             fetch_far = self.next_strip_fetcher(number, row, a, a_stride)
@@ -242,13 +313,15 @@ class _Product:
             self.call.pairs, (number + 1 < self.last).select(number + 1, self.first)
         )
         following_strip = self.strip_of(following, self.column)
-        count = b.i64(1 if shape.by_slabs else trips)
+        first, end = top >> log2(unroll), b.i64(trips)
         if shape.long and not shape.thin:
-            count = pair["depth"] + (unroll - 1) >> log2(unroll)
-        with b.loop(count) as trip:
+            end = pair["depth"] + (unroll - 1) >> log2(unroll)
+        if shape.parts > 1 and (shape.apart or shape.careful):
+            end = end.intrinsic("smin", first + shape.step // unroll)
+        with b.loop(end, first) as trip:
             if fetch_far:  # first: at the end, LLVM would move every load above it, and spill them
                 fetch_far(trip)
-            values, start = [total.get() for total in sums], self.top + trip * unroll
+            values, start = [total.get() for total in sums], trip * unroll
             a_here, b_here = a.offset(start, kind), strip.offset(start * b_stride)
             b_next = trip.eq(trips - 1).select(following_strip, b_here.offset(b_stride * unroll))
             for k in range(unroll):

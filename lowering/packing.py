@@ -143,7 +143,9 @@ class Operand:
         if self.load and key and self.load.copied.known != 1:
             self.ctx.uses_panels = True
             with b.when(~ready.get() & ~self.load.copied):
-                panel, filled = panels.find(self.ctx.job, self.site, key, self.room)
+                panel, filled = panels.find(
+                    self.ctx.job, self.site, key, self.room, self.load.is_shared
+                )
                 found = panel.cast("ptrtoint", "i64").ne(0)
                 pointer.set(found.select(panel, private))
                 shared.set(found)

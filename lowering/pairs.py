@@ -22,7 +22,11 @@ def shape_of(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> 
     (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], dot_for(ctx.b.target, op)
     kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
     m, n = (n, m) if turned else (m, n)
-    return shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot)
+    loop = ctx.plan.loop_of[op]
+    parts = loop.attrs.get("steps", 1) if loop else 1
+    shape = shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot, parts=parts)
+    # Two instructions for each step need a register more, and any longer loop spills.
+    return shape._replace(steps=2) if dot and dot.widens else shape
 
 
 def operands_of(

@@ -37,6 +37,7 @@ class Plan:
         self._scan(function.body, None, None)
         ops = list(function.body.walk())
         self._find_users(ops)
+        self.dead_code = set(self.dead)  # without the ops that others will absorb
         self.addresses = self._address_arithmetic(ops)
         self.hoisted = self._launch_invariant()
         self.summed_apart: set[Op] = set()
@@ -165,6 +166,22 @@ class Plan:
                     seen.add(user)
                     pending.append(user.result)
         return True
+
+    def grid_axes_behind(self, op: Op) -> set[int]:
+        """The axes of the grid whose block ids reach the op's operands in a loop's first trip."""
+        found, seen, pending = set(), set(), [v for v in op.inputs if v.type is not t.TOKEN]
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            if value.op and value.op.name == "get_tile_block_id":
+                found.add(value.op.results.index(value))
+            elif value.op:
+                pending += (each for each in value.op.inputs if each.type is not t.TOKEN)
+            elif (loop := self.loop_of[value]) and value in loop.regions[0].args:
+                starts = loop.inputs[: loop.name == "for"] + loop.operands["initValues"]
+                pending.append(starts[loop.regions[0].args.index(value)])
+        return found
 
     def passed_back(self, loop: Op, position: int) -> list[Value]:
         """What each `continue` gives for one carried value."""

@@ -12,6 +12,7 @@ from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.index import log2
+from tilejit.lowering.plan import RESHAPING
 
 _UNCHANGED = (
     "constant", "iota", "make_token", "join_tokens", "make_tensor_view", "make_partition_view",
@@ -35,27 +36,95 @@ def without_assumptions(value: Value) -> Value:
     return value
 
 
-def _require(condition: object) -> None:
+def require(condition: object) -> None:
     if not condition:
         raise Inseparable
 
 
-class Separation:
+def constant_of(value: Value) -> int | None:
+    op = without_assumptions(value).op
+    if op and op.name == "constant" and len(op.attrs["value"].bits) == 1:
+        return t.to_signed(op.attrs["value"].bits[0], value.element.bits)
+    return None
+
+
+class Division:
+    """Follows the axis that some scalar ids divide, from the loads that they index."""
+
+    def __init__(self) -> None:
+        self.axes: dict[Value, int] = {}  # the axis of each tile that the ids divide
+        self.operands: dict[tuple[Op, int], int] = {}  # the same for an op's input, by position
+        self.accesses: dict[Op, int] = {}
+        self._ids: set[Value] = set()
+
+    def _mark(self, value: Value, axis: int) -> None:
+        require(self.axes.setdefault(value, axis) == axis)
+
+    def _shared_axis(self, values: list[Value]) -> int | None:
+        found = {self.axes[value] for value in values if value in self.axes}
+        require(len(found) < 2)
+        return found.pop() if found else None
+
+    def _passes_id(self, op: Op) -> bool:
+        """Besides being passed on, an id may only index a view."""
+        if op.name in ("assume", "exti") and op.inputs[0] in self._ids:
+            self._ids.add(op.result)
+            return True
+        require(self._ids.isdisjoint(op.inputs))
+        return False
+
+    def _access(self, op: Op) -> None:
+        view, storing = op["view"], op.name == "store_view_tko"
+        require(view.op and view.op.name == "make_partition_view")
+        require(op.attrs["memory_ordering_semantics"] == "weak")
+        require(view.view.tensor.element.bits != 4)
+        axes = [axis for axis, value in enumerate(op.operands["index"]) if value in self._ids]
+        require(len(axes) == 1 if storing else len(axes) <= 1)
+        for axis in axes:
+            self.accesses[op] = axis
+            if storing:
+                require(op["tile"] not in self._ids and self.axes.get(op["tile"], axis) == axis)
+                self.operands[op, op.inputs.index(op["tile"])] = axis
+            else:
+                self._mark(op.result, axis)
+
+    def _follow(self, op: Op) -> None:
+        """Through an op that mixes no elements."""
+        require(OPS[op.name].role == "elementwise" or op.name in RESHAPING)
+        if (axis := self._divide_inputs(op)) is None:
+            return
+        shape, new = op.inputs[0].shape, op.result.shape
+        if op.name == "reshape":
+            before = math.prod(shape[:axis])
+            places = [n for n in range(len(new)) if math.prod(new[:n]) == before]
+            require(places)
+            axis = next((n for n in places if new[n] == shape[axis]), places[-1])
+        elif op.name == "broadcast":
+            require(new[axis] == shape[axis])
+        elif op.name == "permute":
+            axis = list(op.attrs["permutation"]).index(axis)
+        for result in op.results:
+            self._mark(result, axis)
+
+    def _divide_inputs(self, op: Op) -> int | None:
+        if (axis := self._shared_axis(op.inputs)) is not None:
+            self.operands.update({(op, position): axis for position in range(len(op.inputs))})
+        return axis
+
+
+class Separation(Division):
     """Raises Inseparable, as it does for any kernel with a fault that could name its block."""
 
     def __init__(self, function: Function, grid_axis: int) -> None:
+        super().__init__()
         self.grid_axis = grid_axis
-        self.axes: dict[Value, int] = {}  # the axis of each tile that the blocks divide
-        self.operands: dict[tuple[Op, int], int] = {}  # the same for an op's input, by position
-        self.accesses: dict[Op, int] = {}
         self.sides: list[int] = []  # the size of each side of a product that they divide
         self.may_widen = self._may_narrow = True
-        self._ids: set[Value] = set()
         for _ in range(_MOST_PASSES):
             count = len(self.axes)
             self._visit(function.body, None, None)
             if count == len(self.axes):
-                _require(self.accesses)
+                require(self.accesses)
                 return
         raise Inseparable
 
@@ -65,26 +134,20 @@ class Separation:
         halvings = min(log2(min(sizes)) - FOLDED_ROW_BITS, _MOST_HALVINGS)
         return max(0, halvings) if self._may_narrow else 0
 
-    def _mark(self, value: Value, axis: int) -> None:
-        _require(self.axes.setdefault(value, axis) == axis)
-
-    def _shared_axis(self, values: list[Value]) -> int | None:
-        found = {self.axes[value] for value in values if value in self.axes}
-        _require(len(found) < 2)
-        return found.pop() if found else None
-
     def _visit(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for op in block.ops:
             if op.name in ("load_view_tko", "store_view_tko"):
                 self._access(op)
-            elif op.name in ("assume", "exti") and op.inputs[0] in self._ids:
-                self._ids.add(op.result)
+            elif self._passes_id(op):
+                continue
+            elif op.name in _UNCHANGED:
+                self._control(op, parent, loop)
+            elif op.name in ("mmaf", "mmai"):
+                self._product(op)
+            elif _folds(op):
+                self._fold(op)
             else:
-                _require(self._ids.isdisjoint(op.inputs))
-                if op.name in _UNCHANGED:
-                    self._control(op, parent, loop)
-                else:
-                    self._compute(op)
+                self._follow(op)
             for region in op.regions:
                 self._visit(region, op, op if op.name in ("for", "loop") else loop)
 
@@ -92,11 +155,7 @@ class Separation:
         if op.name == "get_tile_block_id":
             self._ids.add(op.results[self.grid_axis])
         if op.name == "for":
-            step = without_assumptions(op.inputs[2]).op
-            _require(step and step.name == "constant")
-            _require(
-                step and t.to_signed(step.attrs["value"].bits[0], step.result.element.bits) > 0
-            )
+            require((constant_of(op.inputs[2]) or 0) > 0)
         edges = control_edges(op, parent, loop)
         for sources, targets in edges:
             for source, target in zip(sources, targets, strict=True):
@@ -107,56 +166,23 @@ class Separation:
             if target in self.axes:
                 self.operands[op, position] = self.axes[target]
 
-    def _access(self, op: Op) -> None:
-        view, storing = op["view"], op.name == "store_view_tko"
-        _require(view.op and view.op.name == "make_partition_view")
-        _require(op.attrs["memory_ordering_semantics"] == "weak")
-        _require(view.view.tensor.element.bits != 4)
-        axes = [axis for axis, value in enumerate(op.operands["index"]) if value in self._ids]
-        _require(len(axes) == 1 if storing else len(axes) <= 1)
-        for axis in axes:
-            self.accesses[op] = axis
-            if storing:
-                _require(op["tile"] not in self._ids and self.axes.get(op["tile"], axis) == axis)
-                self.operands[op, op.inputs.index(op["tile"])] = axis
-            else:
-                self._mark(op.result, axis)
-
-    def _compute(self, op: Op) -> None:
-        if op.name in ("mmaf", "mmai"):
-            self._product(op)
+    def _fold(self, op: Op) -> None:
+        if (axis := self._divide_inputs(op)) is None:
             return
-        alike = OPS[op.name].role == "elementwise" or op.name in ("assume", "reduce", "scan")
-        _require(alike or op.name in ("reshape", "broadcast", "permute"))
-        if (axis := self._shared_axis(op.inputs)) is None:
-            return
-        self.operands.update({(op, position): axis for position in range(len(op.inputs))})
-        shape, new = op.inputs[0].shape, op.result.shape
-        if op.name == "reshape":
-            before = math.prod(shape[:axis])
-            places = [n for n in range(len(new)) if math.prod(new[:n]) == before]
-            _require(places)
-            axis = next((n for n in places if new[n] == shape[axis]), places[-1])
-        elif op.name == "broadcast":
-            _require(new[axis] == shape[axis])
-        elif op.name == "permute":
-            axis = list(op.attrs["permutation"]).index(axis)
-        elif _folds(op):
-            dim = op.attrs["dim"]
-            _require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= _WIDEST_VECTOR)
-            self.may_widen &= dim < axis  # the order along a row depends on whether there are few
-            self._may_narrow &= dim > axis
-            axis -= op.name == "reduce" and dim < axis
+        shape, dim = op.inputs[0].shape, op.attrs["dim"]
+        require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= _WIDEST_VECTOR)
+        self.may_widen &= dim < axis  # the order along a row depends on whether there are few
+        self._may_narrow &= dim > axis
         for result in op.results:
-            self._mark(result, axis)
+            self._mark(result, axis - (op.name == "reduce" and dim < axis))
 
     def _product(self, op: Op) -> None:
         if (axis := self._shared_axis(op.inputs)) is None:
             return
         rank = len(op.result.shape)
         factor, other = (0, 1) if axis == rank - 2 else (1, 0)
-        _require(axis >= rank - 2 and op.inputs[other] not in self.axes)
-        _require(op.result.shape[-1] >= _REGISTER)
+        require(axis >= rank - 2 and op.inputs[other] not in self.axes)
+        require(op.result.shape[-1] >= _REGISTER)
         self.operands[op, factor] = self.operands[op, 2] = axis
         self._may_narrow = False
         self.sides.append(op.result.shape[axis])

@@ -166,6 +166,12 @@ class V:
         lanes = self.lanes * self.bits // bits_of(kind)
         return self.b.pure(kind, lanes, f"bitcast {self} to {type_of(kind, lanes)}")
 
+    def frozen(self) -> V:
+        """The same value. LLVM does not move its computation into the loops that use it."""
+        return (
+            self if self.known is not None else self.b.pure(self.kind, self.lanes, f"freeze {self}")
+        )
+
     def as_int(self) -> V:
         return self.bitcast(f"i{self.bits}")
 

@@ -138,9 +138,8 @@ class Stored(Strided):
                 for address, piece in zip(addresses, pieces, strict=True):
                     address.store_past_caches(piece, ways[0].piece)
 
-            self.b.either(
-                ways[0].wanted & self.in_front(index), past_caches, lambda: store(ways[1:])
-            )
+            wanted = (ways[0].wanted & self.in_front(index)).frozen()
+            self.b.either(wanted, past_caches, lambda: store(ways[1:]))
 
         store([way for way in self.bypasses if way.piece <= width * self.element.bytes])
 
@@ -157,6 +156,7 @@ class Spliced(Stored):
         super().__init__(back.pointer, back.element, front.strides, back.buffers)
         self.front, self.back, self.row_bits, self.cut = front, back, bits, cut
         self.depends = back.depends
+        self.sides: dict[Index, V] = {}  # for the bits of a column, if a loop has settled that
 
     def contiguous_bits(self) -> list[int]:
         return list(range(self.row_bits))
@@ -167,12 +167,22 @@ class Spliced(Stored):
         return counted + fixed.value(self.b)
 
     def in_front(self, index: Index) -> V:
-        return self._column(index) < self.cut
+        counted = tuple(bit for bit in index[: self.row_bits] if isinstance(bit.source, V))
+        side = self.sides.get(counted)
+        return self._column(index) < self.cut if side is None else side
+
+    def prepare(self, index: Index, in_front: V) -> None:
+        """Work out before a loop what its trips would, so that they find it ready."""
+        self._row(index, in_front)
+        for way in self.bypasses:
+            (way.wanted & in_front).frozen()
+
+    def _row(self, index: Index, in_front: V) -> V:
+        start = (ZERO,) * self.row_bits + index[self.row_bits :]
+        return in_front.select(self.front.address(start), self.back.address(start))
 
     def address(self, index: Index) -> V:
-        start = (ZERO,) * self.row_bits + index[self.row_bits :]
-        row = self.in_front(index).select(self.front.address(start), self.back.address(start))
-        return row.offset(self._column(index))
+        return self._row(index, self.in_front(index)).offset(self._column(index))
 
 
 def _place(labels: Sequence[Bit], lane: int) -> int:

@@ -17,6 +17,7 @@ from tilejit.lowering.index import Index, Linear, doubling, log2, scalar_offset
 
 if TYPE_CHECKING:
     from tilejit.lowering.boxes import Box
+    from tilejit.lowering.stored import Spliced
 
 _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
@@ -34,6 +35,7 @@ class Stream(NamedTuple):
     row_lines: int
     lines: int
     locality: int
+    start: V  # of the tile itself
 
 
 class Host(NamedTuple):
@@ -42,6 +44,7 @@ class Host(NamedTuple):
     line: int
     trip: Index
     work: int
+    followed: V | None  # the start of a tile that it reads in an order that the CPU can follow
 
 
 class Streams:
@@ -65,19 +68,23 @@ class Streams:
     def visit(
         self,
         box: Box,
-        walks_rows: bool = False,
+        starts_rows: V | None = None,
         wanted: V | None = None,
         following: V | None = None,
+        quarters: range = range(4),
     ) -> V | None:
         """Note that the box's memory is touched here. Returns the likely step to the next one.
 
-        With `walks_rows`, a loop moves the box along its rows, and the next pass takes other rows.
+        With `starts_rows`, which is true of its first trip, a loop moves the box along its rows,
+        and the next pass takes other rows.
         `following` is the next box's origin, if that need not be guessed.
+        This site fetches only these `quarters` of a single row, if others fetch the rest.
         """
         b, size, axes = self.b, box.element.bytes, box.axes
         row_bytes, rows = axes[0].size * size, axes[1].size if len(axes) > 1 else 1
         row_lines = max(1, row_bytes // _LINE)
         total = rows * row_lines * _LINE
+        row_lines = max(1, row_lines * len(quarters) // 4)
         smallest = _SMALLEST if rows > 1 or following is not None else _SMALLEST_ROW
         adjacent = axes[0].stride.known in (size, None)
         if not smallest <= total <= _LARGEST or len(axes) > 2 or not adjacent:
@@ -91,31 +98,37 @@ class Streams:
         stride = axes[-1].stride.value(b)
         if following is not None:
             start = following
-        elif walks_rows and row_bytes >= _LINE:
-            in_order, place = self._next_band(box.origin, last.get(), row_bytes, rows)
+        elif starts_rows is not None and row_bytes >= _LINE:
+            in_order, place = self._next_band(box.origin, last.get(), starts_rows, row_bytes, rows)
             start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
             variable.set(value)
         if wanted is not None:  # fetch what is cached already
             start = wanted.select(start, b.args[0].cast("ptrtoint", "i64"))
-        ahead.set(start)
+        ahead.set((start + quarters.start * total // 4).frozen())
         row_stride.set(stride)
         # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
-        near = b.target.is_amd and (walks_rows or rows <= 8)
+        near = b.target.is_amd and (starts_rows is not None or rows <= 8) and len(quarters) == 4
         onward = step if rows == 1 and following is None else None
         stream = Stream(
-            ahead, onward, row_stride, row_lines, rows * row_lines, _L1 if near else _L2
+            ahead,
+            onward,
+            row_stride,
+            row_lines,
+            rows * row_lines,
+            _L1 if near else _L2,
+            box.origin.cast("inttoptr", "ptr"),
         )
         self._streams[self.scope].append((len(self._hosts[self.scope]), stream))
         return likely
 
-    def _next_band(self, origin: V, last: V, row_bytes: int, rows: int) -> tuple[V, V]:
+    def _next_band(self, origin: V, last: V, is_first: V, row_bytes: int, rows: int) -> tuple[V, V]:
         """Whether to fetch the rows of the next pass in memory order; and this step's share.
 
         That is up to twice as fast as fetching a piece of each row, as the tiles do.
         """
         band, jump, usable = map(self.lasting, ("band", "band_jump", "band_usable"))
-        with self.b.when((origin - last).ne(row_bytes)):
+        with self.b.when(is_first | (origin - last).ne(row_bytes)):
             moved, covered = origin - band.get(), (last - band.get() + row_bytes) * rows
             whole = (moved > 0) & (moved <= covered) if rows > 1 else moved.eq(jump.get())
             usable.set((whole & covered.compare("ule", _LARGEST)).resize("i64"))
@@ -123,10 +136,13 @@ class Streams:
             jump.set(moved)
         return usable.get().ne(0), band.get() + jump.get() + (origin - band.get()) * rows
 
-    def offer(self, index: Index, positions: Sequence[int], work: int) -> None:
+    def offer(
+        self, index: Index, positions: Sequence[int], work: int, followed: Spliced | None = None
+    ) -> None:
         """Call in the body of a loop nest over `positions`, innermost first, with a trip's work."""
         trip = tuple(index[position] for position in positions)
-        self._hosts[self.scope].append(Host(len(self.b.lines), trip, work << len(trip)))
+        start = followed.front.pointer if followed else None
+        self._hosts[self.scope].append(Host(len(self.b.lines), trip, work << len(trip), start))
         self.b.do("")
 
     def emit(self) -> None:
@@ -141,6 +157,8 @@ class Streams:
                     host = max(
                         hosts, key=lambda host: host.work / (carried[host.line] + stream.lines)
                     )
+                    if host.followed is stream.start:  # we would only get in the CPU's way
+                        continue
                     carried[host.line] += stream.lines
                     with self.b.inserting(host.line):
                         self._prefetch(stream, host, len(near) > 1 and host is near[-1])

@@ -77,6 +77,11 @@ def _extent(ctx: Context, op: Op, axis: int) -> V:
     return size
 
 
+def length_from(ctx: Context, op: Op, axis: int) -> V:
+    """How many elements the tensor has from the tile's first on, along one axis of the tile."""
+    return _extent(ctx, op, axis) - _start(ctx, op, axis)
+
+
 def box_of(ctx: Context, op: Op) -> Box:
     view, type, b = ctx.values[op["view"]], op["view"].view, ctx.b
     origin, present, axes = view.base, b.const("i1", 1), []
@@ -85,7 +90,7 @@ def box_of(ctx: Context, op: Op) -> Box:
         stride = Linear.of(view.strides[along]) * type.tensor.element.bytes
         origin += start * stride.value(b)
         present &= start >= 0
-        high = (_extent(ctx, op, axis) - start).intrinsic("smin", type.tile[axis])
+        high = length_from(ctx, op, axis).intrinsic("smin", type.tile[axis])
         axes.append(Axis(bits, stride, b.i64(0), high))
     box = Box(origin, axes, present, type.tensor.element)
     box.has_fixed_strides = op["view"].op in ctx.plan.hoisted

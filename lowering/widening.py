@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Block, Dense, Function, Op, Value
-from tilejit.lowering.separation import Separation
+from tilejit.lowering.separation import Division, Separation
 
 # For each axis of the grid: 2^n blocks become one; or, if n is negative, one becomes 2^-n.
 Doublings = tuple[int, ...]
@@ -30,21 +30,26 @@ def doubled(size: int, times: int) -> int:
 def widened(function: Function, doublings: Doublings) -> Function:
     """Its block ids count the new blocks. The kernel must be separable along each changed axis."""
     parts = [(Separation(function, n), times) for n, times in enumerate(doublings) if times]
-    wide = Function(function.name, function.location, function.is_entry)
-    wide.body = _Rewriter(parts).block(function.body)
-    for serial, op in enumerate(wide.body.walk()):
-        op.serial = serial
-    return wide
+    return _Widener(parts).function(function)
 
 
 def _scaled(shape: Sequence[int], doublings: dict[int, int]) -> tuple[int, ...]:
     return tuple(doubled(size, doublings.get(axis, 0)) for axis, size in enumerate(shape))
 
 
-class _Rewriter:
-    def __init__(self, parts: list[tuple[Separation, int]]) -> None:
+class Rewriter:
+    """Copies a function, with each division's axes doubled so many times."""
+
+    def __init__(self, parts: Sequence[tuple[Division, int]]) -> None:
         self.parts = parts
         self.copies: dict[Value, Value] = {}
+
+    def function(self, old: Function) -> Function:
+        new = Function(old.name, old.location, old.is_entry)
+        new.body = self.block(old.body)
+        for serial, op in enumerate(new.body.walk()):
+            op.serial = serial
+        return new
 
     def value(self, old: Value, op: Op | None = None) -> Value:
         type = old.type
@@ -56,40 +61,51 @@ class _Rewriter:
     def block(self, old: Block) -> Block:
         block = Block([self.value(arg) for arg in old.args])
         for op in old.ops:
-            new, before = Op(op.name, op.location), _Appender(block, op)
+            new, before = Op(op.name, op.location), Appender(block, op)
             inputs = iter([self.input(before, op, n, value) for n, value in enumerate(op.inputs)])
             new.operands = {name: [next(inputs) for _ in old] for name, old in op.operands.items()}
             new.attrs = dict(op.attrs)
-            self.widen_view(before, op, new)
+            self.adjust(before, op, new)
             new.results = [self.value(result, new) for result in op.results]
             new.regions = [self.block(region) for region in op.regions]
             block.ops.append(new)
         return block
 
-    def input(self, before: _Appender, op: Op, position: int, old: Value) -> Value:
+    def input(self, before: Appender, op: Op, position: int, old: Value) -> Value:
         """A tile that is the same in all the blocks is repeated, or cut, to fit."""
         value = self.copies[old]
         for each, times in self.parts:
             if (axis := each.operands.get((op, position))) is not None and old not in each.axes:
-                if times > 0:
-                    value = before.repeat(value, axis, times)
-                else:
+                if times < 0 and isinstance(each, Separation):
                     value = before.own_piece(value, axis, times, each.grid_axis)
+                else:
+                    value = before.repeat(value, axis, times)
         return value
 
-    def widen_view(self, before: _Appender, old: Op, new: Op) -> None:
-        found = [(each.accesses[old], each, n) for each, n in self.parts if old in each.accesses]
-        if found:
-            view = new["view"]
-            assert view.op
-            tile = view.view.tile
-            wide = _scaled(tile, {axis: times for axis, _, times in found})
-            type = dataclasses.replace(view.view, tile=wide)
-            new.operands["view"] = [before.op(view.op.name, [type], view.op.operands).result]
-            new.attrs["shares"] = [Share(n, each.grid_axis, tile[n]) for n, each, _ in found]
+    def resized_tile(self, access: Op) -> tuple[int, ...] | None:
+        found = {each.accesses[access]: n for each, n in self.parts if access in each.accesses}
+        return _scaled(access["view"].view.tile, found) if found else None
+
+    def adjust(self, before: Appender, old: Op, new: Op) -> None:
+        """Finish an op's copy, which has its operands and attributes."""
 
 
-class _Appender(NamedTuple):
+class _Widener(Rewriter):
+    parts: Sequence[tuple[Separation, int]]
+
+    def adjust(self, before: Appender, old: Op, new: Op) -> None:
+        if wide := self.resized_tile(old):
+            view = old["view"].view
+            type = dataclasses.replace(view, tile=wide)
+            new.operands["view"] = [before.view_like(new["view"], type)]
+            new.attrs["shares"] = [
+                Share(axis, each.grid_axis, view.tile[axis])
+                for each, _ in self.parts
+                if (axis := each.accesses.get(old)) is not None
+            ]
+
+
+class Appender(NamedTuple):
     block: Block
     near: Op
 
@@ -102,8 +118,17 @@ class _Appender(NamedTuple):
         self.block.ops.append(op)
         return op
 
-    def number(self, value: int) -> Value:
-        return self.op("constant", [_INDEX], {}, value=Dense(t.I32, (value,))).result
+    def number(self, value: int, element: t.Element = t.I32) -> Value:
+        assert isinstance(element, t.Scalar)
+        type = t.TileType((), element)
+        return self.op(
+            "constant", [type], {}, value=Dense(element, (value % (1 << element.bits),))
+        ).result
+
+    def view_like(self, view: Value, type: t.TileView) -> Value:
+        """Another tiling of the same tensor."""
+        assert view.op
+        return self.op(f"make_{type.kind}", [type], view.op.operands).result
 
     def repeat(self, value: Value, axis: int, times: int) -> Value:
         before, after = value.shape[:axis], value.shape[axis:]

@@ -1,6 +1,6 @@
 """Products on VNNI and AVX512-BF16 agree with the general kernel, the interpreter and NumPy.
 
-On a CPU without them, the same cases run on the general kernel alone.
+They also run on imitations of both, and on the 16-bit products that AVX2 has.
 """
 
 import itertools
@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+
 import tilejit.cpu  # noqa: E402, F401
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
@@ -19,7 +21,7 @@ ZERO = ct.PaddingMode.ZERO
 BF16 = ml_dtypes.bfloat16
 I32 = np.iinfo(np.int32)
 HOST = find_target()
-CPUS = ["host", *["alderlake", "x86-64-v3"] * HOST.has("avx2")]
+CPUS = ["host", *["alderlake", "x86-64-v3", IMITATOR] * HOST.has("avx2")]
 
 
 @ct.kernel
@@ -134,12 +136,12 @@ def test_one_tiny_element_changes_no_other_row():
         ("znver5", BF16, np.float32, "vdpbf16ps"),
         ("cascadelake", np.int8, np.int32, "vpdpbusd"),
         ("alderlake", np.uint8, np.int32, "vpdpbusd"),
+        ("haswell", np.int8, np.int32, "vpmaddwd"),
     ],
 )
 def test_the_instructions_are_used(cpu, dtype, sums, instruction):
     x = np.zeros((256, 256), dtype)
     kernel = bind_kernel(long_product, (x, x, x.astype(sums), 128, 128, 64, True))[0]
-    assert (
-        kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu")).count(instruction)
-        >= 48
-    )
+    assert kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu")).count(
+        instruction
+    ) >= (24 if cpu == "haswell" else 48)

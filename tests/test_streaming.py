@@ -6,6 +6,7 @@ import pytest
 ct = pytest.importorskip("cuda.tile")
 from test_fast_paths import check, whole_numbers  # noqa: E402
 
+import tilejit  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
@@ -90,19 +91,83 @@ def moments(x, weight, out, first, last, step, WIDTH: Int):
     ct.store(out, (ct.bid(0), 0), sums - peaks)
 
 
-@pytest.mark.parametrize(("width", "dtype"), [(16, np.float32), (128, np.float16), (64, np.int8)])
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(16, np.float32), (64, np.int32), (128, np.float16), (64, np.int8)]
+)
 def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch):
     x, weight = whole_numbers(10, 400, dtype=dtype)[:, :333], whole_numbers(300)
     wide_x, wide_weight = np.pad(x, [(0, 2), (0, 4000)]), np.pad(weight, (0, 4000))
-    for steps in [(0, 21, 1), (1, 6, 2), (3, 3, 1)]:
+    is_walk = find_target().avx512 or (find_target().has("avx2") and x.itemsize == 4)
+    for steps in [(0, 21, 1), (1, 6, 2), (3, 3, 1), (1, 3, 1), (4, 2, 1), (-2, 3, 1)]:
         sums = np.ones((12, width))
         peaks = sums + weight[:width]
         for k in range(*steps):
-            part = slice(k * width, (k + 1) * width)
+            part = slice(k * width, (k + 1) * width) if k >= 0 else slice(-width, None)
             term = wide_x[:, part] * wide_weight[part]
             sums, peaks = sums + term + k, np.maximum(peaks, sums * weight[:width])
-        out, marks = np.zeros((12, width), np.float32), ["%walk"] * find_target().avx512
+        out, marks = np.zeros((12, width), np.float32), ["%walk"] * is_walk
         check(moments, (3,), (x, weight, out, *steps, width), out, sums - peaks, monkeypatch, marks)
+
+
+@ct.kernel
+def weighted_sums(x, weight, out, ROWS: Int, WIDTH: Int):
+    sums = ct.zeros((ROWS, WIDTH), ct.float32)
+    for k in range(ct.cdiv(x.shape[1], WIDTH)):
+        tile = ct.load(x, (ct.bid(0), k), (ROWS, WIDTH), padding_mode=ZERO)
+        sums += tile * ct.load(weight, (k,), (WIDTH,), padding_mode=ZERO)
+    ct.store(out, (ct.bid(0), 0), sums)
+
+
+@pytest.mark.parametrize("tile", [(2, 128), (2, 256), (8, 512)])
+def test_rows_that_end_at_different_places(tile, monkeypatch):
+    for columns, weights in [(1024, 1024), (1000, 700), (700, 1000), (63, 64), (65, 1)]:
+        x, weight = whole_numbers(19, columns), whole_numbers(weights)
+        terms = np.pad(x, [(0, 0), (0, 1024 - columns)]) * np.pad(weight, (0, 1024 - weights))
+        expected, out = terms.reshape(19, -1, tile[1]).sum(1), np.zeros((19, tile[1]), np.float32)
+        args, marks = (x, weight, out, *tile), ["%segment"] * (tile[1] > 128)
+        check(weighted_sums, (-(-19 // tile[0]),), args, out, expected, monkeypatch, marks)
+
+
+def test_a_walk_past_its_array_is_reported():
+    tensor = "tensor_view<?xf32, strides=[1]>"
+    view, tile = f"partition_view<tile=(16), {tensor}>", "tile<16xf32>"
+    text = f"""entry @sum(%x: tile<ptr<f32>>, %n: tile<i32>, %steps: tile<i32>) {{
+        %t = make_tensor_view %x, shape = [%n], strides = [1] : tile<i32> -> {tensor}
+        %v = make_partition_view %t : {view}
+        %zeros = constant <f32: 0.0> : {tile}
+        %zero = constant <i32: 0> : tile<i32>
+        %one = constant <i32: 1> : tile<i32>
+        %all = for %k in (%zero to %steps, step %one) : tile<i32> iter_values(%sum = %zeros)
+            -> ({tile}) {{
+          %part, %loaded = load_view_tko weak %v[%k] : {view}, tile<i32> -> {tile}, token
+          %next = addf %sum, %part : {tile}
+          continue %next : {tile}
+        }}
+        %stored = store_view_tko weak %all, %v[%zero] : {tile}, {view}, tile<i32> -> token
+    }}"""
+    kernel, x = tilejit.compile(tilejit.parse(text)), np.ones(64, np.float32)
+    kernel.launch(1, x, 1000, 4)
+    assert x.tolist() == [4] * 16 + [1] * 48
+    with pytest.raises(tilejit.KernelError, match="bounds") as caught:
+        kernel.launch(1, x, 1000, 5)
+    assert caught.value.location.line == 9
+
+
+@ct.kernel
+def three_passes(x, out):
+    steps, sums, peaks = ct.cdiv(x.shape[1], 512), ct.zeros((1, 512), x.dtype), 0.0
+    for k in range(steps):
+        sums += ct.load(x, (ct.bid(0), k), (1, 512), padding_mode=ZERO)
+    for k in range(steps):
+        peaks = max(peaks, ct.max(ct.load(x, (ct.bid(0), k), (1, 512), padding_mode=ZERO)))
+    for k in range(steps):
+        ct.store(out, (ct.bid(0), k), ct.load(x, (ct.bid(0), k), (1, 512)) * peaks + ct.sum(sums))
+
+
+def test_passes_over_a_row_share_the_fetching_of_the_next(monkeypatch):
+    x, out = whole_numbers(7, 1300), np.zeros((7, 1300), np.float32)
+    expected = x * x.max(1, keepdims=True) + x.sum(1, keepdims=True)
+    check(three_passes, (7,), (x, out), out, expected, monkeypatch, ["%band_jump"])
 
 
 @ct.kernel

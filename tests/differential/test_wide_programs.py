@@ -102,7 +102,7 @@ def program(random):
 
 
 def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
-    def search(self, grid, threads):
+    def search(self, grid, threads, thin):
         doublings = [0, 0, 0]
         for axis, found in self.separations.items():
             halvings = found.most_halvings()

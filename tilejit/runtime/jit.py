@@ -9,7 +9,7 @@ import os
 import re
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilejit import settings
 from tilejit.errors import launch_error
@@ -20,9 +20,13 @@ from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.target import Target
 from tilejit.lowering.widening import doubled
-from tilejit.runtime import cache, llvm, widths
+from tilejit.runtime import cache, depths, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
+from tilejit.runtime.tensors import Tensors
+
+if TYPE_CHECKING:
+    from tilejit.lowering.lifting import Lifted
 
 
 class Variant(NamedTuple):
@@ -30,17 +34,25 @@ class Variant(NamedTuple):
     needs: abi.Needs
 
 
-def _may_have_few_rows(launch: Launch) -> bool:
-    heights = [buffer.shape[-2] for buffer in launch.buffers if len(buffer.shape) > 1]
-    return min(heights, default=0) <= abi.FEW_ROWS
+def _is_small(launch: Launch) -> bool:
+    size = sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
+    return size < widths.FEWEST_BYTES
+
+
+def _without_owners(launch: Launch) -> Launch:
+    return launch._replace(buffers=[each._replace(owner=None) for each in launch.buffers])
 
 
 class Variants:
-    def __init__(self, module: Module, function: Function, effects: Effects) -> None:
+    def __init__(
+        self, module: Module, function: Function, effects: Effects, is_lifted: bool = False
+    ) -> None:
         self.module, self.function, self.effects = module, function, effects
+        self._is_lifted = is_lifted
         self._compiled: dict[Any, Variant] = {}
         self._widths: widths.Widths | None = None
-        self._multiplies = any(op.name == "mmaf" for op in function.body.walk())
+        self._depths: depths.Depths | None = None
+        self._multiplies = any(op.name in ("mmaf", "mmai") for op in function.body.walk())
         self._strides: list[int] | None = None
         args = function.body.args
         self._pointers = [args.index(parameter) for parameter in effects.pointer_parameters]
@@ -63,7 +75,8 @@ class Variants:
         return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
 
     def _build(self, target: Target, *facts: Any) -> Variant:
-        key = cache.key_for(self.module.source, self.function.name, target, *facts, llvm.version())
+        source = self.module.source, self.function.name, self._is_lifted
+        key = cache.key_for(*source, target, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
             needs, code = abi.Needs(*found[0]), found[1]
         else:
@@ -95,12 +108,18 @@ class Variants:
             raise launch_error(ValueError, message) from None
 
     def _doublings(self, launch: Launch, threads: int) -> tuple[int, ...]:
-        size = sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
-        if size < widths.FEWEST_BYTES or math.prod(launch.grid) < 2:
+        if _is_small(launch) or math.prod(launch.grid) < 2:
             return widths.AS_WRITTEN
         if self._widths is None:
             self._widths = widths.Widths(self.function, self.effects)
         return self._widths.choose(launch, threads)
+
+    def _depth(self, launch: Launch) -> int:
+        if not self._multiplies or _is_small(launch):
+            return 0
+        if self._depths is None:
+            self._depths = depths.Depths(self.function, self.effects)
+        return self._depths.choose(launch)
 
     def _variant(
         self, launch: Launch, checked: bool, specialize: bool, doublings: tuple[int, ...]
@@ -111,14 +130,42 @@ class Variants:
                 self._strides = Plan(self.function).stride_parameters()
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
         # Leaving out the code for a product of a few rows saves a tenth of the compile time.
-        short = self._multiplies and _may_have_few_rows(launch)
-        key = settings.cpu(), checked, ones, short, doublings
+        short = self._multiplies and widths.may_have_few_rows(launch)
+        key = settings.cpu(), checked, ones, short, doublings, 0 if short else self._depth(launch)
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
 
+    @functools.cached_property
+    def _lifted(self) -> tuple[Lifted, Variants, Tensors] | None:
+        if not any(
+            op.name in ("load_ptr_tko", "store_ptr_tko") for op in self.function.body.walk()
+        ):
+            return None
+        from tilejit.lowering.lifting import lifted
+
+        if not (found := lifted(self.function)):
+            return None
+        effects = Effects(found.function)
+        variants = Variants(self.module, found.function, effects, is_lifted=True)
+        return found, variants, Tensors(found.function, effects)
+
     def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
         """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
+        if _is_small(launch) or not self._lifted:
+            return self._resized(launch, check, specialize)
+        (_, views, longest_side), variants, tensors = self._lifted
+        if not tensors.are_like_pointers(views, launch, repeats=not specialize):
+            return self._resized(launch, check, specialize)
+        usual, bare = variants._resized(launch, check, specialize), _without_owners(launch)
+        as_written = functools.cache(lambda: self._resized(bare, check, specialize))
+
+        def run(*words: int) -> None:
+            (usual if max(words[:3]) <= longest_side else as_written())(*words)
+
+        return run
+
+    def _resized(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
         threads = 1 if self.effects.prints else settings.num_threads()
         doublings = self._doublings(launch, threads)
         build = functools.partial(self._builtin, check != "off", specialize, threads)
@@ -126,8 +173,7 @@ class Variants:
             return build(launch, doublings)
         # A block that is cut up loses the order between its loads and stores, so a repeat whose
         # arrays overlap runs as written.
-        bare = launch._replace(buffers=[each._replace(owner=None) for each in launch.buffers])
-        builtin = functools.cache(functools.partial(build, bare))
+        builtin = functools.cache(functools.partial(build, _without_owners(launch)))
         overlaps = self._overlapping_distances(launch)
 
         def run(*words: int) -> None:

@@ -10,20 +10,21 @@ import functools
 import itertools
 import math
 
-from tilejit.ir import types as t
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.launch import Grid, Launch
+from tilejit.lowering.abi import FEW_ROWS
 from tilejit.lowering.index import log2
 from tilejit.lowering.separation import Inseparable, Separation, without_assumptions
 from tilejit.lowering.widening import Doublings, doubled
+from tilejit.runtime.tensors import Tensors
 
 AS_WRITTEN = (0, 0, 0)
 FEWEST_BYTES = 256 << 10  # less takes microseconds, and is not worth a variant of its own
 _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10  # bytes in a tile
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
-_ROW_OVERHEAD, _LONGEST_ROW, _LONGEST_SINGLE_ROW = 256, 4096, 1024  # adjacent bytes
+_ROW_OVERHEAD, _LONGEST_ROW = 256, 4096  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
@@ -32,11 +33,14 @@ _LEAST_GAIN = 1.03
 Option = tuple[int, float]  # doublings along one axis, and the overhead that they leave
 
 
+def may_have_few_rows(launch: Launch) -> bool:
+    heights = [buffer.shape[-2] for buffer in launch.buffers if len(buffer.shape) > 1]
+    return min(heights, default=0) <= FEW_ROWS
+
+
 class Widths:
     def __init__(self, function: Function, effects: Effects) -> None:
-        self._parameters, self._pointers = function.body.args, effects.pointer_parameters
-        ops = list(function.body.walk())
-        self._tensors = [op for op in ops if op.name == "make_tensor_view"]
+        ops, self._tensors = list(function.body.walk()), Tensors(function, effects)
         stores = [op for op in ops if op.name == "store_view_tko"]
         self._stored = {op["tile"] for op in stores}
         self._counters = {op.regions[0].args[0] for op in ops if op.name == "for"}
@@ -59,23 +63,29 @@ class Widths:
         )
 
     def choose(self, launch: Launch, threads: int) -> Doublings:
-        best = self._best(launch.grid, threads) if self.separations else AS_WRITTEN
+        best = (
+            self._best(launch.grid, threads, may_have_few_rows(launch))
+            if self.separations
+            else AS_WRITTEN
+        )
         # A fault must name the very block that made it.
-        safe = any(best) and all(self._lies_inside(op, launch) for op in self._tensors)
-        return best if safe else AS_WRITTEN
+        return best if any(best) and self._tensors.lie_inside(launch) else AS_WRITTEN
 
-    def _search(self, grid: Grid, threads: int) -> Doublings:
+    def _search(self, grid: Grid, threads: int, thin: bool) -> Doublings:
         times = {}
-        for choice in itertools.product(*(self._options(number, grid) for number in range(3))):
+        for choice in itertools.product(
+            *(self._options(number, grid, thin) for number in range(3))
+        ):
             doublings = tuple(count for count, _ in choice)
             sizes = zip(grid, doublings, strict=True)
             blocks = math.prod(-doubled(-size, -count) for size, count in sizes)
             turns = -(-blocks // threads) + _IDLE_BLOCKS * (threads > 1)
             times[doublings] = turns * 2.0 ** sum(doublings) * (1 + sum(c for _, c in choice))
         better = (each for each in times if times[each] < times[AS_WRITTEN] / _LEAST_GAIN)
-        return next(filter(self._fits, sorted(better, key=times.__getitem__)), AS_WRITTEN)
+        fitting = (each for each in sorted(better, key=times.__getitem__) if self._fits(each, thin))
+        return next(fitting, AS_WRITTEN)
 
-    def _options(self, number: int, grid: Grid) -> list[Option]:
+    def _options(self, number: int, grid: Grid, thin: bool) -> list[Option]:
         if not (found := self.separations.get(number)):
             return [(0, 0)]
         accesses = found.accesses.items()
@@ -88,8 +98,7 @@ class Widths:
         if found.sides and (not row or math.prod(grid) > grid[number]):
             size, overhead, longest = min(found.sides), _SIDE_OVERHEAD, _LONGEST_SIDE
         else:
-            single = all(math.prod(_tile(op)) == _tile(op)[axis] for op, axis in accesses)
-            longest = _LONGEST_SINGLE_ROW if single else _LONGEST_ROW
+            longest = _LONGEST_ROW << (bool(found.sides) and thin)
             size, overhead = row or longest, _ROW_OVERHEAD
         most = log2(max(1, longest // size)) if found.may_widen else 0
         return [(count, overhead / (size << count)) for count in range(most + 1)]
@@ -103,41 +112,20 @@ class Widths:
             for axis, index in enumerate(op.operands["index"])
         )
 
-    def _fits(self, doublings: Doublings) -> bool:
+    def _fits(self, doublings: Doublings, thin: bool) -> bool:
         sizes: dict[Value, int] = {}
         for number, found in self.separations.items():
             for value in {*found.axes, *self._stored} if doublings[number] > 0 else ():
                 size = sizes.get(value, value.tile.size * value.element.bytes)
                 sizes[value] = size << doublings[number]
         if any(found.sides for found in self.separations.values()):
-            return max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT
+            return (
+                max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT << thin
+            )  # few rows read B in place
         return all(
             size <= (_LARGEST_STORED if value in self._stored else _LARGEST)
             for value, size in sizes.items()
         )
-
-    def _lies_inside(self, op: Op, launch: Launch) -> bool:
-        type, base = op.result.type, without_assumptions(op["base"])
-        given = [self._number(without_assumptions(value), launch) for value in op.inputs[1:]]
-        if base not in self._pointers or None in given:
-            return False
-        assert isinstance(type, t.TensorView)
-        buffer, numbers = launch.buffers[self._pointers.index(base)], iter(given)
-        shape, strides = (
-            tuple(next(numbers) or 0 if size is None else size for size in sizes)
-            for sizes in (type.shape, type.strides)
-        )
-        size = type.element.bytes
-        view = buffer._replace(shape=shape, strides=tuple(n * size for n in strides), itemsize=size)
-        (low, high), (start, end) = view.span, buffer.span
-        return min(shape, default=1) > 0 and start <= low and high <= end
-
-    def _number(self, value: Value, launch: Launch) -> int | None:
-        if value in self._parameters:
-            return t.to_signed(launch.values[self._parameters.index(value)], value.element.bits)
-        if value.op and value.op.name == "constant":
-            return t.to_signed(value.op.attrs["value"].bits[0], value.element.bits)
-        return None
 
 
 def _tile(access: Op) -> tuple[int, ...]:

@@ -1,0 +1,68 @@
+"""What a launch's arguments say about a kernel's tensor views, before it runs."""
+
+from __future__ import annotations
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import Effects
+from tilejit.ir.nodes import Function, Op, Value
+from tilejit.launch import Buffer, Launch
+from tilejit.lowering.separation import constant_of, without_assumptions
+
+
+class Tensors:
+    def __init__(self, function: Function, effects: Effects) -> None:
+        self._parameters, self._pointers = function.body.args, effects.pointer_parameters
+        self._views = [op for op in function.body.walk() if op.name == "make_tensor_view"]
+
+    def lie_inside(self, launch: Launch) -> bool:
+        """If so, no access to a view can fault."""
+        return all(self.inside_its_array(op, launch) for op in self._views)
+
+    def inside_its_array(self, op: Op, launch: Launch) -> Buffer | None:
+        """The memory that a `make_tensor_view` describes, if that is known and in bounds."""
+        type, base = op.result.type, without_assumptions(op["base"])
+        given = [self._number(without_assumptions(value), launch) for value in op.inputs[1:]]
+        if base not in self._pointers or None in given:
+            return None
+        assert isinstance(type, t.TensorView)
+        buffer, numbers = launch.buffers[self._pointers.index(base)], iter(given)
+        shape, strides = (
+            tuple(next(numbers) or 0 if size is None else size for size in sizes)
+            for sizes in (type.shape, type.strides)
+        )
+        size = type.element.bytes
+        view = buffer._replace(shape=shape, strides=tuple(n * size for n in strides), itemsize=size)
+        (low, high), (start, end) = view.span, buffer.span
+        return view if min(shape, default=1) > 0 and start <= low and high <= end else None
+
+    def are_like_pointers(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
+        """Whether lifted views, each written or not, give what their pointers would."""
+        for op, is_written in views.items():
+            memory = self.inside_its_array(op, launch)
+            if not memory or memory.span[1] - memory.span[0] >= memory.itemsize << 31:
+                return False
+            if (is_written and _may_overlap_itself(memory)) or (
+                repeats and not self._is_own(op, launch)
+            ):
+                return False
+        return True
+
+    def _is_own(self, op: Op, launch: Launch) -> bool:
+        """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
+        first = self._parameters.index(op["base"]) + 1
+        rank = len(launch.buffers[self._pointers.index(op["base"])].shape)
+        return set(op.inputs[1:]).issubset(self._parameters[first : first + 2 * rank])
+
+    def _number(self, value: Value, launch: Launch) -> int | None:
+        if value in self._parameters:
+            return t.to_signed(launch.values[self._parameters.index(value)], value.element.bits)
+        return constant_of(value)
+
+
+def _may_overlap_itself(memory: Buffer) -> bool:
+    reach = memory.itemsize
+    for stride, size in sorted(zip(map(abs, memory.strides), memory.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
