@@ -69,7 +69,7 @@ def first_compile(threads: int, effort: Effort) -> Iterator[Verdict]:
     for work in ("softmax", "matmul"):
         pairs = [
             (_fresh("first_numba_call", work), _fresh("first_tilejit_call", work))
-            for _ in range(min(effort.rounds, 3))
+            for _ in range(min(effort.rounds, 5))
         ]
         best = _quotient(*map(min, zip(*pairs, strict=True)))
         yield Verdict(f"first compile of {work}, Numba's over ours", at_least=2, **best)
@@ -166,7 +166,7 @@ def compile_time(threads: int, effort: Effort) -> Iterator[Verdict]:
     times = _over(large_tile, small_tile, effort)
     yield Verdict("compiling a 256x256 tile over a 16x16 one", at_most=2, **times)
     long, usual = partial(_compile_stages, 64, 50), partial(_compile_stages, 64, 5)
-    times = _over(long, usual, effort._replace(rounds=2))
+    times = _over(long, usual, effort._replace(rounds=4))
     yield Verdict("reading and compiling a module ten times the size", at_most=ABOUT_TEN, **times)
 
 

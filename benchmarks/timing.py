@@ -49,7 +49,7 @@ def race(sides: Mapping[str, Side], effort: Effort) -> dict[str, float]:
     """The shortest call of each side, in seconds. Noise only ever adds time."""
     best = dict.fromkeys(sides, math.inf)
     running = list(sides)
-    for _ in range(effort.rounds):
+    for number in range(effort.rounds):
         for name in running:
             wait_until_idle(effort.pause)
             with environment(sides[name].settings):
@@ -58,7 +58,9 @@ def race(sides: Mapping[str, Side], effort: Effort) -> dict[str, float]:
                     taken = seconds(sides[name].call)
                     spent += taken
                     best[name] = min(best[name], taken)
-        running = [name for name in reversed(running) if not _outclassed(name, sides, best)]
+        running.reverse()
+        if number:  # one bad turn is not enough
+            running = [name for name in running if not _outclassed(name, sides, best)]
     return best
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tilejit.lowering.ssa import FLOAT_BITS, Operand, V, bits_of, type_of
-from tilejit.lowering.target import Target
+from tilejit.lowering.target import MOSTLY_PRODUCTS, Target
 
 __all__ = [
     "Builder",
@@ -58,7 +58,7 @@ class Unit:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.is_tuned_plainly = False  # with no model of this very CPU's pipelines
+        self.is_mostly_products = False
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
@@ -90,12 +90,13 @@ class Unit:
 
     def __str__(self) -> str:
         target = self.target
-        parts = [f'target triple = "{target.triple}"\n']
+        parts = [MOSTLY_PRODUCTS * self.is_mostly_products + f'target triple = "{target.triple}"\n']
         for data, name in self._constants.items():
             parts.append(f"{name} = private unnamed_addr constant {_bytes(data)}, align 64")
         parts += [str(function) for function in self.functions]
         parts += filter(None, self.declarations.values())
-        tuning = '"tune-cpu"="generic" ' * self.is_tuned_plainly
+        # LLVM's scheduling for AMD's CPUs is a fifth of the compile time.
+        tuning = '"tune-cpu"="generic" ' * (self.is_mostly_products and target.is_amd)
         width = target.vector_bytes * 8
         parts.append(
             f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" '

@@ -13,7 +13,7 @@ from tilejit.lowering.stored import Bypass
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import LINE
 
-_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 36 << 20  # bytes, against an L3 cache of 32 MiB
+_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 44 << 20  # bytes, against an L3 cache of 32 MiB
 _SHORTEST_ROW, _LONG_ROW = 256, 1024  # bytes; short rows must be whole lines
 _LIGHT = 24  # instructions for each vector
 

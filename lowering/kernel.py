@@ -50,8 +50,7 @@ def lower_kernel(
         b.comment(f"blocks are {[2.0**n for n in options.doublings]} times as wide as written")
     b.hint = "launch"
     ctx = Context(b, module, effects, Plan(function), options)
-    # LLVM's scheduling for AMD's CPUs is a fifth of the compile time, and a product gains nothing.
-    unit.is_tuned_plainly |= unit.target.is_amd and any(ctx.plan.long_products.values())
+    unit.is_mostly_products |= any(ctx.plan.long_products.values())
     _load_parameters(ctx, function)
     ctx.spans = Spans(ctx)
     grid = [ctx.job[axis] for axis in ("gx", "gy", "gz")]

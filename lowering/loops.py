@@ -26,9 +26,10 @@ from tilejit.lowering.segments import count_along
 from tilejit.lowering.stored import Spliced, Stored, Tail
 from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
+from tilejit.lowering.wishes import LINE
 
 CHEAP = 6  # computing this much again costs no more than a store and a load
-_INTERLEAVED_BITS = 2
+_INTERLEAVED_BITS, _JUST_AHEAD = 2, 256  # of the rows that are read at once; bytes
 _TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
 _LARGEST_COST = 400
 _LARGEST_DEPTH = 40
@@ -145,6 +146,8 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
     with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
         ctx.streams.offer(index, rest, work << len(unrolled) * bool(followed), followed)
         for here in variants(index, unrolled):
+            for line in range(0, lanes * followed.element.bytes, LINE) if followed else ():
+                ctx.b.prefetch(followed.address(here).offset(line + _JUST_AHEAD))
             destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(unrolled) * 4
     return None

@@ -16,16 +16,15 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.bypass import bypasses_for
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
-from tilejit.lowering.index import axis_bits, log2
+from tilejit.lowering.foresight import foresee
+from tilejit.lowering.index import log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.peeking import next_origin
 from tilejit.lowering.pointers import Access, ordering_of
 from tilejit.lowering.snapshots import may_read_late, may_store_directly, reads_late
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
 from tilejit.lowering.views import box_of, pointers_of
 
-_QUARTERS = range(1), range(1, 2), range(2, 4)  # of the next row, that its last passes fetch
 _LARGEST_KEPT = 64 << 10  # bytes
 
 
@@ -86,7 +85,7 @@ def _load_box(
         ctx.late_loads[tile] = box, may_change
     if not waits:
         tile.tail = box.tail(usable)
-        _stream(ctx, op, box)
+        foresee(ctx, op, box)
     with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
         end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
         b.either(
@@ -136,37 +135,6 @@ def next_store(ctx: Context, product: Op) -> Output | None:
     return Output(store, *found) if found else None
 
 
-def _stream(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
-    inputs = [value for value in op.inputs if value.type is not t.TOKEN]
-    if op in ctx.wished_for or ctx.plan.same_in_all_blocks.issuperset(inputs):
-        return
-    following, passes = next_origin(ctx, op, box.origin), ctx.spans.passes.get(op, [])
-    if len(box.axes) > 1 or ctx.plan.loop_of[op] is None:
-        starts_rows = _is_first_trip(ctx, op) if _walks_rows(ctx, op, box) else None
-        ctx.streams.visit(box, starts_rows, wanted, following)
-    elif len(passes) >= len(_QUARTERS):
-        if quarters := dict(zip(passes[::-1], _QUARTERS[::-1], strict=False)).get(op):
-            ctx.streams.visit(box, _is_first_trip(ctx, op), wanted, following, quarters)
-    elif ctx.plan.grid_axes_behind(op):  # a row's last reader is the one with time to spare
-        starts_rows = _is_first_trip(ctx, op) if op in passes[-1:] else None
-        ctx.streams.visit(box, starts_rows, wanted, following)
-
-
-def _is_first_trip(ctx: Context, op: Op) -> V:
-    loop = ctx.plan.loop_of[op]
-    if loop is None or loop.name != "for":
-        return ctx.b.const("i1", 0)
-    return ctx.scalar(loop.regions[0].args[0]).eq(ctx.scalar(loop["lowerBound"]))
-
-
-def _walks_rows(ctx: Context, op: Op, box: Box) -> bool:
-    loop = ctx.plan.loop_of[op]
-    if loop is None or "view" not in op.operands:
-        return loop is not None
-    along = [list(bits) for bits in axis_bits(op["view"].view.tile)].index(list(box.axes[0].bits))
-    return ctx.plan.loop_of[op.operands["index"][along]] is loop
-
-
 def padding_of(ctx: Context, load: Op) -> V:
     element = load.result.element
     assert isinstance(element, t.Scalar)
@@ -208,7 +176,7 @@ def _store_box(
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
     direct = usable & may_store_directly(ctx, tile, box)
     in_place, bypasses = direct & box.is_whole(), bypasses_for(ctx, op, box, tile)
-    _stream(ctx, op, box, ~bypasses[-1].wanted if bypasses else None)
+    foresee(ctx, op, box, ~bypasses[-1].wanted if bypasses else None)
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
         destination.bypasses = [way._replace(wanted=way.wanted & in_place) for way in bypasses]

@@ -376,7 +376,8 @@ class _Product:
 
         def prefetch(trip: V) -> None:
             self.fetch(strip.offset(trip * share), share)
-            self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
+            if not self.b.target.streams_by_itself:
+                self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
 

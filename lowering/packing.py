@@ -85,7 +85,7 @@ class Operand:
         strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
         self.stage()
         with self.ctx.streams.within(self):
-            if self.load:
+            if self.load and not self.ctx.b.target.streams_by_itself:
                 self.step = self.ctx.streams.visit(self.load.box)
             destination = Stored(pointer, tile.element, strides, ())
             if source := self._with_woven_rows_adjacent():

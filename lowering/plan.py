@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import carried_arguments, is_pointer
+from tilejit.ir.effects import address_of, carried_arguments, is_pointer
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 
@@ -168,8 +168,8 @@ class Plan:
         return True
 
     def grid_axes_behind(self, op: Op) -> set[int]:
-        """The axes of the grid whose block ids reach the op's operands in a loop's first trip."""
-        found, seen, pending = set(), set(), [v for v in op.inputs if v.type is not t.TOKEN]
+        """The axes of the grid that decide where a memory op goes in a loop's first trip."""
+        found, seen, pending = set(), set(), [address_of(op), *op.operands.get("index", ())]
         while pending:
             if (value := pending.pop()) in seen:
                 continue

@@ -114,7 +114,7 @@ class Access:
         with sweep(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
             start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
             for offset in range(0, size, 64):
-                self.ctx.b.prefetch(start.offset(offset), locality=2)
+                self.ctx.b.prefetch(start.offset(offset), locality=self.ctx.b.target.best_cache)
 
     def by_elements(
         self,

@@ -36,6 +36,7 @@ class Stream(NamedTuple):
     lines: int
     locality: int
     start: V  # of the tile itself
+    is_plain: bool  # it moves through one long row, in order
 
 
 class Host(NamedTuple):
@@ -72,6 +73,7 @@ class Streams:
         wanted: V | None = None,
         following: V | None = None,
         quarters: range = range(4),
+        is_plain: bool = False,
     ) -> V | None:
         """Note that the box's memory is touched here. Returns the likely step to the next one.
 
@@ -105,19 +107,19 @@ class Streams:
             variable.set(value)
         if wanted is not None:  # fetch what is cached already
             start = wanted.select(start, b.args[0].cast("ptrtoint", "i64"))
-        ahead.set((start + quarters.start * total // 4).frozen())
+        ahead.set(start + quarters.start * total // 4)
         row_stride.set(stride)
         # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
         near = b.target.is_amd and (starts_rows is not None or rows <= 8) and len(quarters) == 4
-        onward = step if rows == 1 and following is None else None
         stream = Stream(
             ahead,
-            onward,
+            step if rows == 1 and following is None else None,
             row_stride,
             row_lines,
             rows * row_lines,
             _L1 if near else _L2,
             box.origin.cast("inttoptr", "ptr"),
+            is_plain and following is None and starts_rows is None,
         )
         self._streams[self.scope].append((len(self._hosts[self.scope]), stream))
         return likely
@@ -157,11 +159,16 @@ class Streams:
                     host = max(
                         hosts, key=lambda host: host.work / (carried[host.line] + stream.lines)
                     )
-                    if host.followed is stream.start:  # we would only get in the CPU's way
+                    if self._is_needless(stream, host, len(near)):
                         continue
                     carried[host.line] += stream.lines
                     with self.b.inserting(host.line):
                         self._prefetch(stream, host, len(near) > 1 and host is near[-1])
+
+    def _is_needless(self, stream: Stream, host: Host, loops: int) -> bool:
+        """Where the CPU keeps up by itself, prefetches only get in its way."""
+        is_like_a_copy = stream.is_plain and loops == 1
+        return host.followed is stream.start or (is_like_a_copy and self.b.target.streams_by_itself)
 
     def _prefetch(self, stream: Stream, host: Host, is_late: bool) -> None:
         """The low bits of a line's number are unrolled, and the rest are the trip's high bits."""

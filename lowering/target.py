@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+# Starts a module whose time goes to long products. Their loops need no tuning from LLVM.
+MOSTLY_PRODUCTS = "; mostly matrix products\n"
+
 
 class Target(NamedTuple):
     triple: str
@@ -24,6 +27,16 @@ class Target(NamedTuple):
     @property
     def avx512(self) -> bool:
         return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
+
+    @property
+    def best_cache(self) -> int:
+        """Where to prefetch what is wanted soon: 3 is L1 and 2 is L2, as LLVM numbers them."""
+        return 3 if self.is_amd else 2
+
+    @property
+    def streams_by_itself(self) -> bool:
+        """Whether plain copies are fastest with no prefetches, as was measured on Zen 3."""
+        return self.is_amd and not self.avx512
 
     @property
     def vector_bytes(self) -> int:

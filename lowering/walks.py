@@ -69,7 +69,7 @@ class _Walked(Tile):
         (address, length), first = self._row(index), _position(b, index, inner).known
         address = address.offset(self.step * inner.size, kind).offset(first, kind)
         if self.is_fetched and first * self.element.bytes % LINE == 0:
-            b.prefetch(address.offset(_AHEAD), locality=3 if b.target.is_amd else 2)
+            b.prefetch(address.offset(_AHEAD), locality=b.target.best_cache)
         if self.is_whole:
             return from_stored(address.load(kind, lanes), self.element)
         start = self.step.intrinsic("umin", _FAR) * inner.size  # a negative step is outside too

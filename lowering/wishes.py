@@ -22,6 +22,8 @@ class Wishes:
 
     def add(self, box: Box, origin: V) -> None:
         """The lines of a box like this one, at `origin`."""
+        if self.b.target.streams_by_itself:
+            return
         b, rows = self.b, box.axes[1].size if len(box.axes) == 2 else 1
         row_lines = max(1, box.axes[0].size * box.element.bytes // LINE)
         lines = min(rows * row_lines, _CAPACITY // 2)
@@ -36,7 +38,8 @@ class Wishes:
         """The start and the end of the list, which is then empty again."""
         start = self.buffer.touch()
         end = start.offset(self.count.get(), "i64")
-        with self.b.loop(self.overrun, step=_LANES) as number:  # a line that is cached already
+        overrun = 0 if self.b.target.streams_by_itself else self.overrun
+        with self.b.loop(overrun, step=_LANES) as number:  # a line that is cached already
             end.offset(number, "i64").store(end.cast("ptrtoint", "i64").splat(_LANES))
         self.count.set(0)
         return start, end

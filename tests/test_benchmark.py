@@ -55,7 +55,7 @@ def test_sides_take_turns_and_only_an_outclassed_peer_sits_out(monkeypatch):
     monkeypatch.setattr(timing, "seconds", lambda name: order.append(name) or times[name]())
     sides = {name: timing.Side(name, league=None if name == "ours" else "eager") for name in times}
     assert timing.race(sides, timing.Effort(3, 0, 0)) == {"ours": 7.0, "fast": 1.0, "slow": 5.0}
-    assert order == ["ours", "fast", "slow", "fast", "ours", "ours", "fast"]
+    assert order == ["ours", "fast", "slow", "slow", "fast", "ours", "ours", "fast"]
 
 
 def test_a_turn_waits_until_no_worker_spins(monkeypatch):

@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tilejit.errors import UnsupportedError
-from tilejit.lowering.target import Target
+from tilejit.lowering.target import MOSTLY_PRODUCTS, Target
 
 _lock = threading.RLock()  # LLVM's global context is not thread-safe
 os.register_at_fork(
@@ -115,12 +115,15 @@ def _machine(target: Target, level: int = 2) -> Any:
 
 
 @functools.cache
-def _passes() -> Any:
+def _passes(combines: bool) -> Any:
     """Made once, because making one for each kernel leaks about 9 KB."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
+    if combines:
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+    else:
+        passes.add_aggressive_dce_pass()
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
     return passes
@@ -143,7 +146,8 @@ def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
     module.verify()
     if skip_passes:
         return module
-    _passes().run(module, _pass_builder(target, next(_runs) // _RUNS_FOR_A_BUILDER))
+    passes = _passes(combines=not text.startswith(MOSTLY_PRODUCTS))
+    passes.run(module, _pass_builder(target, next(_runs) // _RUNS_FOR_A_BUILDER))
     return module
 
 

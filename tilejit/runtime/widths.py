@@ -24,7 +24,7 @@ FEWEST_BYTES = 256 << 10  # less takes microseconds, and is not worth a variant 
 _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10  # bytes in a tile
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
-_ROW_OVERHEAD, _LONGEST_ROW = 256, 4096  # adjacent bytes
+_ROWS, _THIN_PRODUCT_ROWS = (256, 4096), (1024, 8192)  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
@@ -98,8 +98,8 @@ class Widths:
         if found.sides and (not row or math.prod(grid) > grid[number]):
             size, overhead, longest = min(found.sides), _SIDE_OVERHEAD, _LONGEST_SIDE
         else:
-            longest = _LONGEST_ROW << (bool(found.sides) and thin)
-            size, overhead = row or longest, _ROW_OVERHEAD
+            overhead, longest = _THIN_PRODUCT_ROWS if found.sides and thin else _ROWS
+            size = row or longest
         most = log2(max(1, longest // size)) if found.may_widen else 0
         return [(count, overhead / (size << count)) for count in range(most + 1)]
 
