@@ -30,6 +30,7 @@ class Options(NamedTuple):
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
     doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
     depth: int = 0  # how much of K one trip of a product's loop may take
+    few_rows: int = 0  # if the products with a transposed B have so many rows, or fewer
 
 
 _EARLY_DEPTH = 16
@@ -75,6 +76,7 @@ class Context:
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
+        self.without_dots: set[Op] = set()  # products that are quicker with no such instruction
         self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
 

@@ -50,9 +50,9 @@ class Steps(Division):
         return max(0, log2(min(depth // step, _LARGEST // largest)))
 
 
-def product_loops(function: Function) -> dict[Op, Steps]:
-    plan, found = Plan(function), {}
-    for loop in (op for op in function.body.walk() if op.name == "for"):
+def product_loops(plan: Plan) -> dict[Op, Steps]:
+    found = {}
+    for loop in (op for op in plan.function.body.walk() if op.name == "for"):
         with contextlib.suppress(Inseparable):
             found[loop] = Steps(plan, loop)
     return found

@@ -83,7 +83,7 @@ def _resized(function: Function, options: Options, target: Target) -> Function:
         function = widened(function, options.doublings)
     loops = {
         loop: (steps, times)
-        for loop, steps in (product_loops(function) if options.depth else {}).items()
+        for loop, steps in (product_loops(Plan(function)) if options.depth else {}).items()
         if all(may_be_deep(target, options, op) for op in steps.products)
         and (times := steps.most_doublings(options.depth))
     }

@@ -7,32 +7,44 @@ from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, Options
 from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
+from tilejit.lowering.factors import transposed_load
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.loops import write
 from tilejit.lowering.memory import next_store
-from tilejit.lowering.microkernel import PAIR, Call, Shape, multiply, spread
+from tilejit.lowering.microkernel import multiply, spread
 from tilejit.lowering.packing import Operand
-from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place, shape_of, transposed
+from tilejit.lowering.pairs import (
+    admit,
+    crosswise_operands,
+    is_zero,
+    operands_of,
+    set_place,
+    shape_of,
+    transposed,
+)
+from tilejit.lowering.products import PAIR, Call, Shape
 from tilejit.lowering.target import Target
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import Wishes
 
 _LONGEST_LIST = 512
+_WIDEST_ELEMENT = 8  # bytes, before it is converted
 _TURNED_ROWS = 32  # at most
 _BATCH_BYTES = 512 << 10  # of tiles packed for one thread alone, which must stay in its L2 cache
 
 
 def _is_better_turned(ctx: Context, op: Op) -> bool:
     """Whether to compute the transpose: for few rows, transposing B costs more than multiplying."""
-    (m, n), lanes, axis, value = op.result.shape, ctx.b.target.lanes, 0, op["rhs"]
-    while value.op and value.op.name in ("ftof", "assume", "permute"):
-        axis = value.op.attrs["permutation"][axis] if value.op.name == "permute" else axis
-        value = value.op.inputs[0]
-    if op.name != "mmaf" or not value.op or value.op.name != "load_view_tko":
+    (m, n), lanes, load = op.result.shape, ctx.b.target.lanes, transposed_load(op)
+    if load is None:
         return False
-    view, in_place = value.op["view"].view, value.element is op["rhs"].element is op.result.element
-    fewest = lanes if in_place else 2 * lanes
-    return view.tensor.strides[view.dim_map[axis]] == 1 and fewest <= m <= min(_TURNED_ROWS, n // 2)
+    in_place = load.result.element is op["rhs"].element is op.result.element
+    return (lanes if in_place else 2 * lanes) <= m <= min(_TURNED_ROWS, n // 2)
+
+
+def _is_crosswise(ctx: Context, op: Op) -> bool:
+    fits = min(op["rhs"].shape) >= ctx.b.target.lanes
+    return fits and ctx.options.few_rows > 0 and transposed_load(op) is not None
 
 
 def _depth(shape: Shape, left: Operand, right: Operand) -> V:
@@ -60,7 +72,10 @@ class LongProduct:
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
-        self.turned = _is_better_turned(ctx, op)
+        self.is_crosswise = _is_crosswise(ctx, op)
+        self.turned = not self.is_crosswise and _is_better_turned(ctx, op)
+        if self.is_crosswise:
+            ctx.without_dots.add(op)
         shape = shape_of(ctx, op, element, self.turned)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
@@ -72,7 +87,8 @@ class LongProduct:
             write(ctx, transposed(initial, m) if self.turned else initial, self.out)
         self.caution = shape.dot and Caution(b, shape.dot, None if is_zero(initial) else self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
-        sizes = (side * k * element.bytes + NOTE_BYTES for side in (m, n))
+        widest = _WIDEST_ELEMENT if self.is_crosswise else element.bytes
+        sizes = (side * k * widest + NOTE_BYTES for side in (m, n))
         self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
         self.thin = b.variable(b.const("i1", 0), "thin")
@@ -94,16 +110,23 @@ class LongProduct:
         return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b, (shape, left, right) = self.ctx.b, operands_of(self.ctx, self.op, lhs, rhs, self.turned)
+        b, crosswise = self.ctx.b, self.is_crosswise
+        shape, left, right = (
+            crosswise_operands(self.ctx, self.op, lhs, rhs)
+            if crosswise
+            else operands_of(self.ctx, self.op, lhs, rhs, self.turned)
+        )
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
-        rows, columns = left.extent(of_rows=True), right.extent(of_rows=False)
+        rows, columns = left.extent(of_rows=True), right.extent(of_rows=crosswise)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
         may_be_thin = right.row_stride is not None and self.ctx.options.short_arrays
         thin = (rows <= abi.FEW_ROWS) & may_be_thin | (shape.m <= abi.FEW_ROWS)
         self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
+        if crosswise:
+            thin, self.shapes = b.const("i1", 1), [shape]
         with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(self.batch)):
             self._flush()  # not sooner, so that the last pairs are left for `finish`
         if thin.known is None:  # one list has one layout

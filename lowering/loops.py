@@ -146,8 +146,9 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
     with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
         ctx.streams.offer(index, rest, work << len(unrolled) * bool(followed), followed)
         for here in variants(index, unrolled):
-            for line in range(0, lanes * followed.element.bytes, LINE) if followed else ():
-                ctx.b.prefetch(followed.address(here).offset(line + _JUST_AHEAD))
+            if followed:
+                for line in range(0, lanes * followed.element.bytes, LINE):
+                    ctx.b.prefetch(followed.address(here).offset(line + _JUST_AHEAD))
             destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(unrolled) * 4
     return None

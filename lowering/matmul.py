@@ -14,8 +14,9 @@ from tilejit.lowering.dots import Caution, dot_for
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.index import bits_of_value, log2
 from tilejit.lowering.loops import define, materialize, write
-from tilejit.lowering.microkernel import PAIR, Call, multiply
-from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place
+from tilejit.lowering.microkernel import multiply
+from tilejit.lowering.pairs import admit, dot_of, is_zero, operands_of, set_place
+from tilejit.lowering.products import PAIR, Call
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Tile, remap
 
@@ -84,7 +85,7 @@ def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
 def _mmaf(ctx: Context, op: Op) -> None:
     element = op.result.element
     wide = t.F64 if element is t.F64 else t.F32
-    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), dot_for(ctx.b.target, op)
+    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), dot_of(ctx, op)
     lhs, rhs = dot.operands(lhs, rhs) if dot else (_as_float(lhs, wide), _as_float(rhs, wide))
     if op in ctx.frames:
         ctx.frames[op].add(lhs, rhs)

@@ -11,7 +11,9 @@ from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering.deepening import product_loops  # noqa: E402
-from tilejit.runtime import depths, widths  # noqa: E402
+from tilejit.lowering.plan import Plan  # noqa: E402
+from tilejit.runtime import widths  # noqa: E402
+from tilejit.runtime.products import Products  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -47,13 +49,13 @@ def results(monkeypatch, a, b, initial, *more):
     found = []
     for engine, depth in [("jit", 0), ("jit", 128), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
-        monkeypatch.setattr(depths.Depths, "choose", lambda *_, depth=depth: depth)
+        monkeypatch.setattr(Products, "depth", lambda *_, depth=depth: depth)
         found.append(initial.copy())
         compiled, *bound = bind_kernel(product, (a, b, found[-1], *more))
         compiled.run(compiled.make_launch((2, 2, 1), *bound))
     assert found[0].tobytes() == found[1].tobytes()
-    assert product_loops(compiled.function)
-    assert {depth for *_, depth in compiled.variants._compiled} == {0, 128}
+    assert product_loops(Plan(compiled.function))
+    assert {depth for *_, depth, _ in compiled.variants._compiled} == {0, 128}
     return found[1:]
 
 
@@ -107,7 +109,7 @@ def test_subnormal_numbers_are_kept_and_later_steps_left_out(cpu, monkeypatch):
 @pytest.mark.parametrize("form", ["counted", "watched"])
 def test_a_loop_that_does_more_is_left_alone(form):
     x = normal(64, 64)
-    assert product_loops(bind_kernel(product, (x, x, x, 4, 0, 16, form))[0].function) == {}
+    assert product_loops(Plan(bind_kernel(product, (x, x, x, 4, 0, 16, form))[0].function)) == {}
 
 
 @pytest.mark.parametrize(("k", "depth"), [(1024, 256), (1100, 128), (250, 64), (64, 64), (40, 0)])
@@ -115,4 +117,4 @@ def test_the_depth_wastes_little_on_padding(k, depth):
     args = normal(64, k), normal(k, 64), normal(64, 64), 1, 0, 16, "plain"
     compiled, *bound = bind_kernel(product, args)
     launch = compiled.make_launch((1, 1, 1), *bound)
-    assert depths.Depths(compiled.function, compiled.effects).choose(launch) == depth
+    assert Products(compiled.function, compiled.effects).depth(launch) == depth

@@ -209,6 +209,6 @@ def test_a_fault_names_its_own_block():
     x = np.zeros(16 * 5003, np.float32)
     kernel.launch(5003, x, x.size)
     assert x.all()
-    assert max(sum(doublings) for *_, doublings, _ in kernel.variants._compiled) > 0
+    assert max(sum(doublings) for *_, doublings, _, _ in kernel.variants._compiled) > 0
     with pytest.raises(tilejit.KernelError, match=r"block \(5003, 0, 0\)"):
         kernel.launch(6000, x, 16 * 6000)

@@ -125,6 +125,7 @@ def matvec(n: int, k: int, tile: tuple[int, int]) -> Case:
 
 F32, FORMS = "matmul f32", "matmul"
 CUBE = (1024, 1024, 1024)
+LINEAR: dict[str, Any] = {"transposed": "b", "form": linear}
 WORKLOADS = [
     Workload(F32, f32, *CUBE, tile=USUAL),
     Workload(F32, f32, 2048, 2048, 2048, tile=USUAL),
@@ -139,12 +140,14 @@ WORKLOADS = [
     Workload("matmul int8", narrow, *CUBE, dtype=torch.int8, tile=(128, 128, 64)),
     Workload(FORMS, f32, 256, 256, 256, note="small", tile=(16, 16, 16)),
     Workload(FORMS, f32, *CUBE, note="A transposed", transposed="a", tile=USUAL),
-    Workload(FORMS, f32, *CUBE, note="B transposed", transposed="b", form=linear, tile=USUAL),
+    Workload(FORMS, f32, *CUBE, note="B transposed", tile=USUAL, **LINEAR),
     Workload(FORMS, f32, 2048, 2048, 1024, note="swizzled", form=swizzled, tile=(128, 256, 64)),
     Workload(FORMS, f32, 2048, 2048, 1024, note="persistent", form=persistent, tile=USUAL),
     Workload(FORMS, f32, *CUBE, note="Triton-style", form=triton_style, tile=USUAL),
     Workload(FORMS, batched, 16, 384, 384, 250, note="batched", tile=USUAL),
     Workload(FORMS, bias_relu, 1024, 3072, 768, note="bias and ReLU", tile=USUAL),
     Workload(FORMS, f32, 1, 4096, 4096, note="one row", tile=(16, 128, 64)),
+    Workload(FORMS, f32, 1, 4096, 4096, note="one row, B transposed", tile=(16, 64, 64), **LINEAR),
+    Workload(FORMS, f32, *CUBE, note="swizzled", form=swizzled, tile=(16, 16, 16)),
     Workload("matvec", matvec, 4096, 4096, tile=(16, 256)),
 ]

@@ -20,9 +20,10 @@ from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.target import Target
 from tilejit.lowering.widening import doubled
-from tilejit.runtime import cache, depths, llvm, widths
+from tilejit.runtime import cache, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
+from tilejit.runtime.products import Products
 from tilejit.runtime.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -51,7 +52,6 @@ class Variants:
         self._is_lifted = is_lifted
         self._compiled: dict[Any, Variant] = {}
         self._widths: widths.Widths | None = None
-        self._depths: depths.Depths | None = None
         self._multiplies = any(op.name in ("mmaf", "mmai") for op in function.body.walk())
         self._strides: list[int] | None = None
         args = function.body.args
@@ -114,12 +114,9 @@ class Variants:
             self._widths = widths.Widths(self.function, self.effects)
         return self._widths.choose(launch, threads)
 
-    def _depth(self, launch: Launch) -> int:
-        if not self._multiplies or _is_small(launch):
-            return 0
-        if self._depths is None:
-            self._depths = depths.Depths(self.function, self.effects)
-        return self._depths.choose(launch)
+    @functools.cached_property
+    def _products(self) -> Products:
+        return Products(self.function, self.effects)
 
     def _variant(
         self, launch: Launch, checked: bool, specialize: bool, doublings: tuple[int, ...]
@@ -131,7 +128,11 @@ class Variants:
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
         # Leaving out the code for a product of a few rows saves a tenth of the compile time.
         short = self._multiplies and widths.may_have_few_rows(launch)
-        key = settings.cpu(), checked, ones, short, doublings, 0 if short else self._depth(launch)
+        depth = few_rows = 0
+        if self._multiplies and not _is_small(launch):
+            depth = 0 if short else self._products.depth(launch)
+            few_rows = self._products.few_rows(launch) if short else 0
+        key = settings.cpu(), checked, ones, short, doublings, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]

@@ -1,25 +1,40 @@
-"""Chooses how much of K one trip of a product's loop takes. No result depends on the choice."""
+"""Suits a kernel's products to the sizes of a launch's matrices."""
 
 from __future__ import annotations
 
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Op
 from tilejit.launch import Launch
+from tilejit.lowering.abi import FEW_ROWS
 from tilejit.lowering.deepening import product_loops
+from tilejit.lowering.factors import load_behind, transposed_load
+from tilejit.lowering.plan import Plan
 from tilejit.runtime.tensors import Tensors
 
 _DEPTHS = (256, 128, 64, 32)
 _MOST_PACKED = 1.35  # times K. A ragged last tile is copied whole, and then packed whole
 
 
-class Depths:
+class Products:
     def __init__(self, function: Function, effects: Effects) -> None:
         self._tensors = Tensors(function, effects)
-        loops = product_loops(function).values()
+        plan = Plan(function)
+        loops = product_loops(plan).values()
         self._loads = [access for steps in loops for access in steps.accesses.items()]
+        products = filter(None, plan.long_products.values())
+        self._lefts = [load_behind(op["lhs"], 0) for op in products if transposed_load(op)]
 
-    def choose(self, launch: Launch) -> int:
-        """Or 0, for the loops as written. A deeper load must not be able to fault."""
+    def few_rows(self, launch: Launch) -> int:
+        """A power of two that covers the rows of each product with a transposed B; 0 if many."""
+        heights = [
+            0 if not left else 1 if left[1] is None else self._length(left[0], left[1], launch)
+            for left in self._lefts
+        ]
+        is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
+        return 1 << (max(heights) - 1).bit_length() if is_few else 0
+
+    def depth(self, launch: Launch) -> int:
+        """How much of K one trip may take; 0 if a deeper load could fault, or would be wasted."""
         lengths = [self._length(load, axis, launch) for load, axis in self._loads]
         if not lengths or 0 in lengths:
             return 0
