@@ -316,6 +316,7 @@ class Builder:
             "launches": self.pick(1, 1, 1, 2),
             "cpu": self.pick(*[""] * 4, "haswell", "x86-64"),  # which sets the vector width
             "check": self.pick(*["bounds"] * 7, "bounds" if self.wild else "off"),
+            "as_if_large": self.pick(True, False),  # then the kernel may be rewritten first
             "memories": memories,
             "arguments": self.arguments,
         }

@@ -19,6 +19,7 @@ from op_values import INTS, dtype_of, from_memory, same_numbers, to_memory
 
 import tilejit
 from tilejit.lowering import abi
+from tilejit.runtime import widths
 
 _MARK = "// launch: "
 _SECONDS = 600
@@ -96,6 +97,11 @@ def _argument(spec: dict[str, Any], memories: dict[str, np.ndarray]) -> Any:
     return array
 
 
+def _sized(launch: dict[str, Any]) -> Any:
+    fewest = 0 if launch.get("as_if_large") else widths.FEWEST_BYTES
+    return mock.patch.object(widths, "FEWEST_BYTES", fewest)
+
+
 def _run(launch: dict[str, Any], kernel: Any) -> tuple[tilejit.KernelError | None, list[Any]]:
     """Each launch gets new values at the same addresses, to catch anything kept from the last."""
     specs, results = launch["memories"], []
@@ -109,7 +115,7 @@ def _run(launch: dict[str, Any], kernel: Any) -> tuple[tilejit.KernelError | Non
             random = np.random.RandomState(spec["seed"] + number)
             memories[name][:] = sample(random, spec["element"], spec["size"], spec["limit"])
         try:
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
+            with contextlib.redirect_stdout(io.StringIO()) as printed, _sized(launch):
                 kernel.launch(launch["grid"], *arguments)
         except tilejit.KernelError as error:
             return error, []
