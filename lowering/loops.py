@@ -94,10 +94,7 @@ def is_crosswise(ctx: Context, tile: Tile) -> bool:
 
 
 def _long_rows(tile: Tile, destination: Stored) -> Spliced | None:
-    """The one matrix that a light loop reads from the caller's memory, if it writes none there.
-
-    Its rows are read a few at once, so that the CPU follows each with a prefetcher of its own.
-    """
+    """The one matrix that a light loop reads from the caller's memory, if it writes none there."""
     everywhere = lane_bits(tile.bits)
     leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
     found = [leaf for leaf, index in leaves if isinstance(leaf, Spliced) and index == everywhere]
@@ -139,19 +136,31 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    followed = None if unrolled or order != sorted(order) else _long_rows(tile, destination)
-    if followed:
-        unrolled = list(range(followed.row_bits, tile.bits))[:_INTERLEAVED_BITS]
-        rest = [position for position in rest if position not in unrolled]
+    if not unrolled and order == sorted(order) and (rows := _long_rows(tile, destination)):
+        _write_interleaved(ctx, tile, destination, rows, len(across))
+        return None
     with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
-        ctx.streams.offer(index, rest, work << len(unrolled) * bool(followed), followed)
+        ctx.streams.offer(index, rest, work)
         for here in variants(index, unrolled):
-            if followed:
-                for line in range(0, lanes * followed.element.bytes, LINE):
-                    ctx.b.prefetch(followed.address(here).offset(line + _JUST_AHEAD))
             destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(unrolled) * 4
     return None
+
+
+def _write_interleaved(
+    ctx: Context, tile: Tile, destination: Stored, rows: Spliced, across: int
+) -> None:
+    """Reads a few rows at once, so that the CPU follows each with a prefetcher of its own."""
+    lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
+    start = with_lanes(tile.bits, range(across))
+    rest = [position for position in range(across, tile.bits) if position not in together]
+    with sweep(ctx, start, rest, [tile, destination], together) as index:
+        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
+        for here in variants(index, together):
+            for line in range(0, lanes * rows.element.bytes, LINE):
+                ctx.b.prefetch(rows.address(here).offset(line + _JUST_AHEAD))
+            destination.put(here, tile.vector(here, lanes))
+            ctx.work += 4
 
 
 @contextlib.contextmanager
@@ -162,10 +171,9 @@ def partial_row(
     tiles: Sequence[Tile],
     stop: V | int,
     start: V | int = 0,
-    unrolled: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over some of the values of the bits at `positions`."""
-    with count_along(ctx.b, index, positions, tiles, stop, start, unrolled) as here:
+    with count_along(ctx.b, index, positions, tiles, stop, start) as here:
         yield here
     vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
     ctx.work += vectors * sum(tile.cost for tile in tiles) << len(positions)

@@ -47,7 +47,7 @@ def count_along(
             leaf.prepare(at, sides[leaf])
         with b.loop(end, first) as counter:
             for leaf, side in sides.items():
-                leaf.sides[bits_of_value(counter, width)] = side
+                leaf.settle(bits_of_value(counter, width), side)
             yield placed(index, positions, bits_of_value(counter, width))
         position.set(end)
         b.jump_if(end >= stop, done)

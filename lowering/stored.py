@@ -156,7 +156,7 @@ class Spliced(Stored):
         super().__init__(back.pointer, back.element, front.strides, back.buffers)
         self.front, self.back, self.row_bits, self.cut = front, back, bits, cut
         self.depends = back.depends
-        self.sides: dict[Index, V] = {}  # for the bits of a column, if a loop has settled that
+        self._sides: dict[frozenset[tuple[int, Bit]], V] = {}  # that a loop has settled
 
     def contiguous_bits(self) -> list[int]:
         return list(range(self.row_bits))
@@ -167,9 +167,15 @@ class Spliced(Stored):
         return counted + fixed.value(self.b)
 
     def in_front(self, index: Index) -> V:
-        counted = tuple(bit for bit in index[: self.row_bits] if isinstance(bit.source, V))
-        side = self.sides.get(counted)
+        counted = (
+            each for each in enumerate(index[: self.row_bits]) if isinstance(each[1].source, V)
+        )
+        side = self._sides.get(frozenset(counted))
         return self._column(index) < self.cut if side is None else side
+
+    def settle(self, counter: Index, in_front: V) -> None:
+        """Say on which side every column lies whose highest bits are these."""
+        self._sides[frozenset(enumerate(counter, self.row_bits - len(counter)))] = in_front
 
     def prepare(self, index: Index, in_front: V) -> None:
         """Work out before a loop what its trips would, so that they find it ready."""

@@ -43,6 +43,21 @@ def test_rows_with_an_edge_can_be_read_crosswise(monkeypatch):
 
 
 @ct.kernel
+def add_shuffled(x, out, SIDE: Int):
+    row = ct.load(x, (0,), (1024,), padding_mode=ZERO)
+    ct.store(out, (0,), row + row.reshape((SIDE, 1024 // SIDE)).transpose().reshape((1024,)))
+
+
+@pytest.mark.parametrize("length", [100, 700])
+@pytest.mark.parametrize("side", [2, 8, 16, 32])
+def test_a_row_with_an_edge_can_be_read_in_two_orders_at_once(length, side, monkeypatch):
+    x, out = whole_numbers(1024), np.zeros(1024, np.float32)
+    row = x * (np.arange(1024) < length)
+    expected = row + row.reshape(side, -1).T.ravel()
+    check(add_shuffled, (1,), (x[:length], out, side), out, expected, monkeypatch)
+
+
+@ct.kernel
 def update(x, out, WAY: Int):
     tile = ct.load(x, (0, 0), (16, 256), padding_mode=ZERO)
     result = tile * 2 + ct.max(tile, axis=1, keepdims=True)
