@@ -137,7 +137,7 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
                     destination.put(index, last.get())
         return tail
     if not unrolled and order == sorted(order) and (rows := _long_rows(tile, destination)):
-        _write_interleaved(ctx, tile, destination, rows, len(across))
+        _write_interleaved(ctx, tile, destination, rows)
         return None
     with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
         ctx.streams.offer(index, rest, work)
@@ -147,18 +147,16 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
     return None
 
 
-def _write_interleaved(
-    ctx: Context, tile: Tile, destination: Stored, rows: Spliced, across: int
-) -> None:
-    """Reads a few rows at once, so that the CPU follows each with a prefetcher of its own."""
+def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spliced) -> None:
+    """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
+    across = min(log2(LINE // rows.element.bytes), vector_bits(ctx, tile, rows.row_bits))
     lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
     start = with_lanes(tile.bits, range(across))
     rest = [position for position in range(across, tile.bits) if position not in together]
     with sweep(ctx, start, rest, [tile, destination], together) as index:
         ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
         for here in variants(index, together):
-            for line in range(0, lanes * rows.element.bytes, LINE):
-                ctx.b.prefetch(rows.address(here).offset(line + _JUST_AHEAD))
+            ctx.b.prefetch(rows.address(here).offset(_JUST_AHEAD))
             destination.put(here, tile.vector(here, lanes))
             ctx.work += 4
 

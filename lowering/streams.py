@@ -23,6 +23,7 @@ _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
 _SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
 _DISTANCE = 4096  # bytes ahead, at least
+_FEW_ROWS = 8
 _MOST_PER_TRIP = 32
 _LOOPS_CONSIDERED = 16
 _L1, _L2 = 3, 2  # as llvm.prefetch numbers them
@@ -101,6 +102,12 @@ class Streams:
         if following is not None:
             start = following
         elif starts_rows is not None and row_bytes >= _LINE:
+            if 1 < rows <= _FEW_ROWS:  # so that the CPU's own prefetchers start sooner
+                with b.when(starts_rows):
+                    for row in range(rows, 2 * rows):
+                        b.prefetch(
+                            (box.origin + stride * row).cast("inttoptr", "ptr"), locality=_L2
+                        )
             in_order, place = self._next_band(box.origin, last.get(), starts_rows, row_bytes, rows)
             start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
@@ -110,7 +117,11 @@ class Streams:
         ahead.set(start + quarters.start * total // 4)
         row_stride.set(stride)
         # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
-        near = b.target.is_amd and (starts_rows is not None or rows <= 8) and len(quarters) == 4
+        near = (
+            b.target.is_amd
+            and (starts_rows is not None or rows <= _FEW_ROWS)
+            and len(quarters) == 4
+        )
         stream = Stream(
             ahead,
             step if rows == 1 and following is None else None,
