@@ -144,7 +144,10 @@ class LongProduct:
             ("b", right, thin, self.private[1]),
         ):
             private = buffer.touch().offset(self.slots.get() * operand.room)
-            set_place(pair, side, operand.place(in_place, True, private, after_packing))
+            place = operand.place(in_place, True, private, None if crosswise else after_packing)
+            set_place(pair, side, place)
+            if crosswise:  # its lists must be long, so only a full buffer ends one
+                packed.set(packed.get() | place[0].eq(private))
         pair["depth"] = _depth(shape, left, right).intrinsic(
             "smin", self._steps_left() * shape.step
         )
@@ -172,7 +175,15 @@ class LongProduct:
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
         call = Call(
-            out, self.pairs.touch(), self.count.get(), fresh, rows, columns, *self.wishes.take()
+            out,
+            self.pairs.touch(),
+            self.count.get(),
+            fresh,
+            rows,
+            columns,
+            *self.wishes.take(),
+            out,
+            out,
         )
         quick = self.caution.take() if self.caution else None
         b.either(

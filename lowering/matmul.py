@@ -12,8 +12,8 @@ from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.dots import Caution, dot_for
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.index import bits_of_value, log2
-from tilejit.lowering.loops import define, materialize, write
+from tilejit.lowering.index import ZERO, bits_of_value, log2
+from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.microkernel import multiply
 from tilejit.lowering.pairs import admit, dot_of, is_zero, operands_of, set_place
 from tilejit.lowering.products import PAIR, Call
@@ -32,10 +32,19 @@ def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
     )
 
 
-def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: Stored, fresh: bool) -> None:
+def _multiply_once(
+    ctx: Context,
+    op: Op,
+    lhs: Tile,
+    rhs: Tile,
+    out: Stored,
+    fresh: bool,
+    scaled: tuple[Stored, Stored] | None,
+) -> None:
     b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs)
     if shape.m <= abi.FEW_ROWS and right.row_stride is not None:
         shape = shape.for_few_rows()
+    shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
     set_place(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
@@ -43,16 +52,39 @@ def _multiply_once(ctx: Context, op: Op, lhs: Tile, rhs: Tile, out: Stored, fres
     set_place(pair, "b", right.place(in_place, False, buffers[1].touch()))
     pair["depth"] = shape.k
     sizes, nothing = (b.i64(shape.m), b.i64(shape.n)), (b.const("ptr", 0),) * 2
-    call = Call(out.touch(), pair.pointer, b.i64(1), b.const("i1", fresh), *sizes, *nothing)
+    call = Call(
+        out.touch(),
+        pair.pointer,
+        b.i64(1),
+        b.const("i1", fresh),
+        *sizes,
+        *nothing,
+        *(each.touch() for each in scaled or (out, out)),
+    )
     caution = shape.dot and Caution(b, shape.dot, None if fresh else out)
     if caution:
         admit(caution, pair, left, right)
     multiply(b, shape, call, caution.take() if caution else None)
-    for buffer in buffers:
+    for buffer in (*buffers, *(scaled or ())):
         buffer.touch()
     for operand in (left, right):
         if isinstance(operand.leaf, Stored):
             operand.leaf.touch()
+
+
+def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] | None:
+    """A matrix and a factor for each row, if the sums start as their product, as in attention."""
+    if not isinstance(initial, Map) or initial.name != "mulf" or len(op.result.shape) != 2:
+        return None
+    (m, n), attrs = op.result.shape, initial.attrs
+    plain = attrs["rounding_mode"] == "nearest_even" and not attrs["flush_to_zero"]
+    if not plain or m <= abi.FEW_ROWS or initial.element is not t.F32 or dot_of(ctx, op):
+        return None
+    for matrix, factors in (initial.operands, initial.operands[::-1]):
+        if isinstance(matrix, Stored) and matrix.is_dense and not factors.depends & n - 1:
+            column = remap(factors, log2(m), [*(ZERO,) * log2(n), *range(log2(m))])
+            return matrix, in_dense_buffer(ctx, column)
+    return None
 
 
 def _product(
@@ -60,7 +92,8 @@ def _product(
 ) -> Stored:
     """`initial + lhs x rhs`, for each matrix of the batch."""
     fresh = initial is None or is_zero(initial)
-    if initial is not None and not fresh:
+    scaled = _scaled_rows(ctx, op, initial) if initial is not None else None
+    if initial is not None and not fresh and not scaled:
         write(ctx, initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
@@ -71,7 +104,7 @@ def _product(
         )
         corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
         matrix = Stored(corner, out.element, out.strides[: out.bits - count], out.buffers)
-        _multiply_once(ctx, op, left, right, matrix, fresh)
+        _multiply_once(ctx, op, left, right, matrix, fresh, scaled)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
     return out

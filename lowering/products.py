@@ -24,6 +24,7 @@ class Crosswise(NamedTuple):
 
     element: t.Element
     conversions: tuple[Callable[[V], V], ...]
+    swaps_pairs: bool  # of terms, as the dot instruction does for more rows
 
 
 class Shape(NamedTuple):
@@ -43,6 +44,7 @@ class Shape(NamedTuple):
     careful: bool = False  # the dot's slow form, which is exact for all operands
     parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
     crosswise: Crosswise | None = None
+    scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
 
     @property
     def step(self) -> int:
@@ -127,6 +129,8 @@ class Call(NamedTuple):
     columns: V
     wishes: V
     wishes_end: V
+    start: V
+    scales: V
 
     def pair(self, number: V) -> Pair:
         record = PAIR.at(self.pairs, number)

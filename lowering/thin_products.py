@@ -6,7 +6,6 @@ from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.elements import from_stored, stored_kind
 from tilejit.lowering.index import log2
 from tilejit.lowering.products import LONG_ROW_BYTES, Call, Crosswise, Shape
-from tilejit.lowering.wishes import LINE
 
 _SLAB = 8  # rows of B
 
@@ -47,7 +46,11 @@ def define_by_slabs(b: Builder, shape: Shape) -> None:
 
 
 def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
-    """Follows a vector of B's columns through every pair, and turns its squares in registers."""
+    """Follows a vector of B's columns through every pair, and turns its squares in registers.
+
+    Summing along the lanes would be quicker, but a row's result would then depend on how many
+    rows the launch has.
+    """
     call, kind, lanes = Call(*b.args), shape.kind, shape.lanes
     _start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
     with b.loop(call.columns, step=lanes) as left, b.loop(call.rows, step=shape.rows) as top:
@@ -59,28 +62,18 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
             a = [pair["a"].offset((top + i) * pair["a_stride"]) for i in range(shape.rows)]
             corner = pair["b"].offset(left * pair["b_stride"])
             with b.loop(shape.k, step=lanes) as first:
-                _fetch_next_columns(shape, corner, pair["b_stride"], first, source.element.bytes)
                 start = corner.offset(first * source.element.bytes)
                 columns = [start.offset(pair["b_stride"] * j) for j in range(lanes)]
-                for k, vector in enumerate(_turned([_read(x, source, lanes) for x in columns])):
+                vectors = _turned([_read(column, source, lanes) for column in columns])
+                for k in (number ^ source.swaps_pairs for number in range(lanes)):
                     for row, total in zip(a, sums, strict=True):
                         factor = row.offset(first, kind).offset(k, kind).load(kind).splat(lanes)
-                        total.set(factor.intrinsic("fmuladd", vector, total.get()))
+                        total.set(factor.intrinsic("fmuladd", vectors[k], total.get()))
             for total, part in zip(totals, sums, strict=True) if shape.apart else ():
                 total.set(total.get() + part.get())
         for place, total in zip(places, totals, strict=True):
             place.store(total.get())
     b.ret()
-
-
-def _fetch_next_columns(shape: Shape, corner: V, stride: V, first: V, size: int) -> None:
-    """As many bytes as one square has. The chain of sums keeps the CPU from looking far ahead."""
-    for line in range(0, shape.lanes * shape.lanes * size, LINE):
-        offset = first * (shape.lanes * size) + line
-        column = (offset >> log2(shape.k * size)) + shape.lanes
-        corner.b.prefetch(
-            corner.offset(column * stride + (offset & shape.k * size - 1)), locality=2
-        )
 
 
 def _read(start: V, source: Crosswise, lanes: int) -> V:

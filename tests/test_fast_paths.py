@@ -100,6 +100,27 @@ def test_few_rows_times_a_transposed_matrix(dtype, height, monkeypatch):
 
 
 @ct.kernel
+def decaying_products(a, b, decays, out, M: Int, N: Int, AXIS: Int):
+    total = ct.load(out, (0, 0), (M, N))
+    for k in range(3):
+        decay = ct.load(decays, (k, 0), (1, (M, N)[AXIS])).reshape(((M, 1), (1, N))[AXIS])
+        left, right = ct.load(a, (0, k), (M, 16)), ct.load(b, (k, 0), (16, N))
+        total = ct.mma(left, right, decay * total if N > 32 else total * decay)
+    ct.store(out, (0, 0), total)
+
+
+@pytest.mark.parametrize(("m", "n"), [(64, 64), (32, 128), (16, 4), (8, 32)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_sums_that_are_scaled_before_each_product(m, n, axis, monkeypatch):
+    a, b, decays = whole_numbers(m, 48), whole_numbers(48, n), whole_numbers(3, (m, n)[axis])
+    expected = out = whole_numbers(m, n)
+    for k, part in enumerate(np.split(np.arange(48), 3)):
+        expected = expected * np.expand_dims(decays[k], 1 - axis) + a[:, part] @ b[part]
+    args, marks = (a, b, decays, out, m, n, axis), ["ptr %scales, i64"] * (axis == 0 and m > 8)
+    check(decaying_products, (1,), args, out, expected, monkeypatch, marks)
+
+
+@ct.kernel
 def summed_products(a, b, out, start: ct.Constant[float]):
     total = ct.full((16, 64), start, ct.float32)
     for k in range(ct.cdiv(a.shape[1], 16)):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
 from test_dot_instructions import HOST  # noqa: E402
 from test_fast_paths import whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
@@ -61,12 +62,17 @@ def test_every_element_is_right(dtype, form, rows, height, kept, monkeypatch):
             np.testing.assert_array_equal(out, expected)
 
 
-@pytest.mark.parametrize("form", ["plain", "tf32", "apart"])
-@pytest.mark.parametrize("cpu", ["host", *["x86-64-v2"] * HOST.has("avx2")])
-def test_sums_keep_their_order(form, cpu, monkeypatch):
+@pytest.mark.parametrize(
+    ("form", "dtype"),
+    [*((form, np.float32) for form in ("plain", "tf32", "apart")), ("plain", ml_dtypes.bfloat16)],
+)
+@pytest.mark.parametrize("cpu", ["host", *["x86-64-v2", IMITATOR] * HOST.has("avx2")])
+def test_sums_keep_their_order(form, dtype, cpu, monkeypatch):
     monkeypatch.setenv("TILEJIT_CPU", cpu)
-    x, weight, initial = normal(2, 500), normal(70, 500), normal(2, 70)
+    x, weight, initial = normal(2, 500, dtype=dtype), normal(70, 500, dtype=dtype), normal(2, 70)
     general, thin, _ = results(monkeypatch, x, weight, initial, 16, form)
     assert general.tobytes() == thin.tobytes()
     tolerance = 1 if form == "tf32" else 1e-3  # tf32 keeps 11 bits of each factor
-    np.testing.assert_allclose(thin, initial + x.astype(float) @ weight.T, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(
+        thin, initial + x.astype(float) @ weight.T.astype(float), rtol=0, atol=tolerance
+    )
