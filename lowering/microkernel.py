@@ -145,9 +145,9 @@ class _Product:
                     total.set(0)
             return
         with b.when(~is_new):
-            for number, (total, place) in enumerate(zip(sums, places, strict=True)):
+            for at, (total, place) in enumerate(zip(sums, places, strict=True)):
                 if shape.scaled:
-                    i, j = divmod(number, width)
+                    i, j = divmod(at, width)
                     start = self.call.start.offset(row * shape.n + self.column, kind)
                     scale = self.call.scales.offset(row, kind).offset(i, kind).load(kind)
                     total.set(start.offset(i * shape.n + j * lanes, kind).load(kind, lanes) * scale)

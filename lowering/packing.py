@@ -77,7 +77,7 @@ class Operand:
             b.i64(self.tile.element.bytes),
         )
 
-    def pack(self, pointer: V) -> None:
+    def pack(self, pointer: V, fetches_next: bool) -> None:
         tile, strip_bits, row_bits = self.tile, self.strip_bits, self.tile.bits - self.column_bits
         low, high = self.woven_bits, strip_bits + row_bits
         shifts = [*range(low, low + strip_bits), *range(high, tile.bits)]
@@ -85,7 +85,7 @@ class Operand:
         strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
         self.stage()
         with self.ctx.streams.within(self):
-            if self.load and not self.ctx.b.target.streams_by_itself:
+            if self.load and fetches_next:
                 self.step = self.ctx.streams.visit(self.load.box)
             destination = Stored(pointer, tile.element, strides, ())
             if source := self._with_woven_rows_adjacent():
@@ -151,7 +151,7 @@ class Operand:
                 shared.set(found)
                 ready.set(filled)
         with b.when(~ready.get()):
-            self.pack(pointer.get())
+            self.pack(pointer.get(), not (lasting and b.target.streams_by_itself))
             with b.when(shared.get()):
                 panels.publish(self.ctx.job, pointer.get())
             if after_packing:
