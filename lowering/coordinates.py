@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Value
+from tilejit.lowering.index import long_axes
 from tilejit.lowering.separation import Inseparable, constant_of, require, without_assumptions
 
 Scalar = Value | int
@@ -22,7 +23,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, value: Value) -> Spread:
-        return cls(value, _long_axes(value)).bare()
+        return cls(value, long_axes(value.shape)).bare()
 
     @property
     def name(self) -> str:
@@ -97,7 +98,7 @@ class Reader:
             key=lambda each: -1 if each.coordinate.axis is None else each.coordinate.axis,
         )
         axes = [each.coordinate.axis for each in self.dimensions]
-        require(tuple(axis for axis in axes if axis is not None) == _long_axes(pointers))
+        require(tuple(axis for axis in axes if axis is not None) == long_axes(pointers.shape))
 
     def _fixed(self, spread: Spread) -> Scalar | None:
         found = spread.scalar()
@@ -134,10 +135,6 @@ class Reader:
             if coordinate and coordinate in self._bounded and stride is not None:
                 return [(coordinate, stride)]
         raise Inseparable
-
-
-def _long_axes(value: Value) -> tuple[int, ...]:
-    return tuple(n for n, size in enumerate(value.shape) if size > 1)
 
 
 def block_id_times(start: Scalar, factor: int) -> Value | None:

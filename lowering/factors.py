@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilejit.ir.nodes import Op, Value
+from tilejit.lowering.index import long_axes
 
 
 def load_behind(value: Value, axis: int) -> tuple[Op, int | None] | None:
@@ -11,7 +12,7 @@ def load_behind(value: Value, axis: int) -> tuple[Op, int | None] | None:
     while (op := value.op) and op.name in ("ftof", "assume", "permute", "reshape"):
         source = op.inputs[0]
         if op.name == "reshape":
-            old, new = ([n for n, size in enumerate(x.shape) if size > 1] for x in (source, value))
+            old, new = long_axes(source.shape), long_axes(value.shape)
             if [source.shape[n] for n in old] != [value.shape[n] for n in new]:
                 return None
             along = None if along is None else old[new.index(along)]

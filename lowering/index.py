@@ -56,6 +56,10 @@ def variants(index: Index, positions: Sequence[int]) -> list[Index]:
     return [placed(index, positions, bits_of_value(n, count)) for n in range(1 << count)]
 
 
+def long_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate(shape) if size > 1)
+
+
 def axis_bits(shape: Sequence[int]) -> list[range]:
     """The bits that each axis takes."""
     ranges, low = [], 0

@@ -15,7 +15,7 @@ from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.lowering.coordinates import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import RESHAPING, Plan, synchronises
+from tilejit.lowering.plan import Plan, synchronises, without_reshaping
 from tilejit.lowering.separation import Inseparable, constant_of, require, without_assumptions
 from tilejit.lowering.widening import Appender, Rewriter
 
@@ -48,9 +48,7 @@ def _blocks(function: Function) -> list[Block]:
 def _padding(load: Op) -> str:
     value, element = load.optional("paddingValue"), load.result.element
     assert isinstance(element, t.Scalar)
-    while value and value.op and value.op.name in RESHAPING:
-        value = value.op.inputs[0]
-    number = constant_of(value) if value else 0
+    number = constant_of(without_reshaping(value)) if value else 0
     for name in _PADDINGS if number is not None else ():
         if number == t.to_signed(padding_bits(name, element), element.bits):
             return name
@@ -107,16 +105,17 @@ class _Lifter:
         if block_id := block_id_times(start, size):
             self.longest_side = min(self.longest_side, (1 << 31) // size)
             return block_id
-        require(not dimension.is_signed and self.is_multiple(start, size))
+        require(not dimension.is_signed)
         if size == 1:
             return start
+        require(self.is_multiple(start, size))
         sides = {"lhs": [start], "rhs": [new.number(log2(size), start.element)]}
         return new.op("shri", [start.type], sides, signedness="signed").result
 
     def is_multiple(self, value: Value, size: int, depth: int = 0) -> bool:
         value = without_assumptions(value)
-        if size == 1 or (number := constant_of(value)) is not None:
-            return size == 1 or (number or 0) % size == 0
+        if (number := constant_of(value)) is not None:
+            return number % size == 0
         if loop := self.loop_of_counter.get(value):
             name, parts = "addi", [loop["lowerBound"], loop["step"]]
         else:

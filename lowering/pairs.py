@@ -56,10 +56,8 @@ def crosswise_operands(
     a = Operand(ctx, lhs, shape.k, shape.k, 2 * op.serial)
     b = Operand(ctx, transposed(source, shape.n), shape.k, shape.k, 2 * op.serial + 1)
     ctx.work += shape.n * shape.k // 2
-    crosswise, rows = (
-        Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op))),
-        min(shape.m, ctx.options.few_rows),
-    )
+    crosswise = Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op)))
+    rows = min(shape.m, ctx.options.few_rows)
     shape = shape._replace(crosswise=crosswise, rows=rows, vectors=1, thin=True)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
 

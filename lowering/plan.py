@@ -257,9 +257,14 @@ def is_movable(op: Op) -> bool:
     return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
 
 
-def _is_zero(value: Value) -> bool:
+def without_reshaping(value: Value) -> Value:
     while value.op and value.op.name in RESHAPING:
         value = value.op.inputs[0]
+    return value
+
+
+def _is_zero(value: Value) -> bool:
+    value = without_reshaping(value)
     return bool(value.op and value.op.name == "constant" and value.op.attrs["value"].bits == (0,))
 
 

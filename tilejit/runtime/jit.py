@@ -23,11 +23,11 @@ from tilejit.lowering.widening import doubled
 from tilejit.runtime import cache, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
-from tilejit.runtime.products import Products
 from tilejit.runtime.tensors import Tensors
 
 if TYPE_CHECKING:
     from tilejit.lowering.lifting import Lifted
+    from tilejit.runtime.products import Products
 
 
 class Variant(NamedTuple):
@@ -116,6 +116,8 @@ class Variants:
 
     @functools.cached_property
     def _products(self) -> Products:
+        from tilejit.runtime.products import Products
+
         return Products(self.function, self.effects)
 
     def _variant(
