@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tilejit.ir import types as t
 from tilejit.lowering.builder import V
+from tilejit.lowering.convert import to_odd_float
 from tilejit.lowering.math import avx512
 from tilejit.lowering.math.basics import (
     as_float,
@@ -80,14 +81,30 @@ def _divide_by_scalar(x: V, y: V) -> V:
 
 
 def _fma_to_odd(operands: list[V], element: t.Element) -> V:
-    """Of the two floats around an inexact result, the odd one, which is never a 16-bit tie."""
+    """A float that is a 16-bit tie only if the exact result is, as the odd one around it is."""
     x, y, z = operands
     if x.b.target.avx512:
         down, up = (avx512.fma_rounded(x, y, z, way) for way in ("negative_inf", "positive_inf"))
         return (down.as_int() & 1).eq(0).select(up, down)
-    if element is t.BF16:  # its products can leave a float's range
-        x, y, z = (value.cast("fpext", "double") for value in operands)
-    total, error = exact_sum(x * y, z)
+    if element is t.F16:
+        return _sum_to_odd(x * y, z)
+
+    def in_doubles() -> V:  # bf16's products can leave a float's range
+        wide_x, wide_y, wide_z = (value.cast("fpext", "double") for value in operands)
+        return to_odd_float(_sum_to_odd(wide_x * wide_y, wide_z))
+
+    if not x.b.target.fma:
+        return in_doubles()
+    nearest, product = x.intrinsic("fma", y, z), x * y
+    is_tie = (nearest.as_int() & 0xFFFF).eq(0x8000)
+    is_inexact = (nearest - z).ne(product) | (nearest - product).ne(z)
+    return unless_rare(
+        nearest, is_tie & (is_inexact | (magnitude(nearest) < 2.0**-100)), in_doubles
+    )
+
+
+def _sum_to_odd(x: V, y: V) -> V:
+    total, error = exact_sum(x, y)
     bits = total.as_int()
     overshot = (bits ^ error.as_int()) >> total.bits - 1
     return error.compare("one", 0).select(as_float(bits - overshot | 1), total)

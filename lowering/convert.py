@@ -85,7 +85,7 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
         nearest = value.cast("fptrunc", "float")
         return as_float(_redirect(nearest.as_int(), nearest.cast("fpext", "double"), value, mode))
     if value.kind == "double":
-        value = _to_odd_float(value)
+        value = to_odd_float(value)
     if element is t.TF32:
         return _round_low_bits(value, 13, mode) & -1 << 13
     if element is t.BF16:
@@ -114,7 +114,7 @@ def _redirect(code: V, nearest: V, exact: V, mode: str) -> V:
     return wrong_side.select(too_large.select(code - 1, code + 1), code)
 
 
-def _to_odd_float(value: V) -> V:
+def to_odd_float(value: V) -> V:
     """Truncate and note any loss in the last bit. Rounding that again is as good as once."""
     truncated = narrow(value, t.F32, "zero")
     inexact = truncated.cast("fpext", "double").compare("one", value)

@@ -31,6 +31,7 @@ from tilejit.lowering.wishes import LINE
 CHEAP = 6  # computing this much again costs no more than a store and a load
 _INTERLEAVED_BITS, _JUST_AHEAD = 2, 256  # of the rows that are read at once; bytes
 _TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
+_LONG_CHAIN = 5  # ops. Each waits for the last, and the CPU cannot see as far as the next trip
 _LARGEST_COST = 400
 _LARGEST_DEPTH = 40
 
@@ -72,8 +73,10 @@ def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int
     """How many bits go across lanes: a register's worth, or several if the work is light."""
     register = log2(ctx.b.target.lanes)
     several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
-    if widest == 2 and ctx.b.target.vector_bytes == 32 and tile.cost <= _TWICE_WITH_AVX2:
-        several += 1
+    if widest == 2 and ctx.b.target.vector_bytes == 32:
+        several += tile.cost <= _TWICE_WITH_AVX2
+        if tile.depth >= _LONG_CHAIN and tile.cost <= 2 * _TWICE_WITH_AVX2:
+            several = register + 2
     return max(register, min(several, adjacent))
 
 
