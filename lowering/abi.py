@@ -16,6 +16,7 @@ NO_LIMIT = (1 << 63) - 1
 SMALLEST_CHUNK_WORK = 4_000
 WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
 FEW_ROWS = 8  # with no more than this in a product, packing B costs more than it saves
+LARGE_LAUNCH = 44 << 20  # bytes, against an L3 cache of 32 MiB
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a` and `b` hold.
@@ -114,8 +115,8 @@ THREAD = Layout(f"*job *arena arena_bytes seat budget block *poll *write {FAULT}
 LAUNCH = "tilejit_launch"
 PLAN = Layout("""
     *pool *entry *panels panel_bytes value_count span_count scratch_span threads arena_bytes
-    smallest_chunk largest_chunk spins blocks_to_share
-""")
+    smallest_chunk largest_chunk spins blocks_to_share cuts
+""")  # each block of the grid is 2^cuts of the job's
 TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
 # A THREAD for the caller and one for each worker follow it.
 POOL = Layout("mutex | condition | busy epoch workers started | gate *job sleepers |")

@@ -7,13 +7,14 @@ a chunk of blocks makes such stores visible to other threads.
 from __future__ import annotations
 
 from tilejit.ir.nodes import Op
+from tilejit.lowering.abi import LARGE_LAUNCH
 from tilejit.lowering.boxes import Box
 from tilejit.lowering.context import Context
 from tilejit.lowering.stored import Bypass
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import LINE
 
-_LARGE_RESULT, _LARGE_LAUNCH = 16 << 20, 44 << 20  # bytes, against an L3 cache of 32 MiB
+_LARGE_RESULT = 16 << 20  # bytes
 _SHORTEST_ROW, _LONG_ROW = 256, 1024  # bytes; short rows must be whole lines
 _LIGHT = 24  # instructions for each vector
 
@@ -24,9 +25,9 @@ def bypasses_for(ctx: Context, op: Op, box: Box, tile: Tile) -> list[Bypass]:
     origin, *others = ctx.effects.origins_of(op)
     fits = row_bytes >= _SHORTEST_ROW and op not in ctx.wished_for
     alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
-    if not (b.target.is_amd and fits and alone):
+    if not (b.target.is_amd and ctx.options.may_be_large and fits and alone):
         return []
-    large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= _LARGE_LAUNCH)
+    large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= LARGE_LAUNCH)
     large &= ctx.spans.is_apart(origin)  # or its lines may have just been read
     starts = box.origin | box.axes[0].high * box.element.bytes  # and so, mostly, the next row's
     for axis in box.axes[1:]:

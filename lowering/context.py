@@ -28,6 +28,8 @@ class Options(NamedTuple):
     checked: bool = True
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
+    may_be_large: bool = True  # whether the arrays may be too big for the caches
+    first_axis: int = 0  # of the grid, along which a thread goes from one block to the next
     doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
     depth: int = 0  # how much of K one trip of a product's loop may take
     few_rows: int = 0  # if the products with a transposed B have so many rows, or fewer
@@ -76,7 +78,6 @@ class Context:
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
-        self.without_dots: set[Op] = set()  # products that are quicker with no such instruction
         self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
 

@@ -22,9 +22,9 @@ def load_behind(value: Value, axis: int) -> tuple[Op, int | None] | None:
     return (op, along) if op and op.name == "load_view_tko" else None
 
 
-def transposed_load(product: Op) -> Op | None:
-    """The load of a matrix B, if its elements along K are adjacent."""
-    found = load_behind(product["rhs"], 0)
+def load_along_depth(product: Op, factor: str) -> Op | None:
+    """The load of "lhs" or "rhs", if its elements along K are adjacent."""
+    found = load_behind(product[factor], len(product.result.shape) - 1 - (factor == "rhs"))
     if product.name != "mmaf" or not found or found[1] is None:
         return None
     view = found[0]["view"].view

@@ -9,6 +9,8 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.peeking import next_origin
+from tilejit.lowering.separation import FOLDED_ROW_BITS
+from tilejit.lowering.streams import SMALLEST_ROW
 
 _QUARTERS = range(1), range(1, 2), range(2, 4)  # of the next row, that its last passes fetch
 
@@ -21,7 +23,7 @@ def foresee(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
     loop, along = ctx.plan.loop_of[op], _index_along_rows(op, box)
     if loop is None:
         moves = along is not None and along not in ctx.plan.same_in_all_blocks
-        ctx.streams.visit(box, None, wanted, following, is_plain=moves and len(box.axes) == 1)
+        ctx.streams.visit(box, None, wanted, following, is_plain=moves and _has_few_rows(box))
     elif len(box.axes) > 1:
         walks = along is None or ctx.plan.loop_of[along] is loop
         ctx.streams.visit(box, _is_first_trip(ctx, loop) if walks else None, wanted, following)
@@ -31,6 +33,12 @@ def foresee(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
     elif ctx.plan.grid_axes_behind(op):  # a row's last reader is the one with time to spare
         starts_rows = _is_first_trip(ctx, loop) if op in passes[-1:] else None
         ctx.streams.visit(box, starts_rows, wanted, following)
+
+
+def _has_few_rows(box: Box) -> bool:
+    inner, *outer = box.axes
+    is_long = inner.size * box.element.bytes >= SMALLEST_ROW
+    return not outer or (is_long and outer[0].size <= 1 << FOLDED_ROW_BITS)
 
 
 def _index_along_rows(op: Op, box: Box) -> Value | None:

@@ -104,13 +104,16 @@ def _load_parameters(ctx: Context, function: Function) -> None:
 
 
 def _rescaled(ctx: Context, grid: list[V], first: V, last: V) -> tuple[list[V], V, V]:
-    """The grid of resized blocks, and the part of it that stands for a chunk of the given one."""
+    """The grid of resized blocks, and the part of it that stands for a chunk of the job.
+
+    The job counts the parts of a block that is cut, so that threads can share them.
+    """
     doublings = ctx.options.doublings
     pairs = zip(grid, doublings, strict=True)
     grid = [size + ((1 << n) - 1) >> n if n > 0 else size << -n for size, n in pairs]
-    total, halvings = grid[0] * grid[1] * grid[2], -sum(min(n, 0) for n in doublings)
-    ratio = (ctx.job["total"] << halvings).op("udiv", total)
-    ends = (((end << halvings) + ratio - 1).op("udiv", ratio) for end in (first, last))
+    total = grid[0] * grid[1] * grid[2]
+    ratio = ctx.job["total"].op("udiv", total)
+    ends = ((end + ratio - 1).op("udiv", ratio) for end in (first, last))
     first, last = (end.intrinsic("smin", total) for end in ends)
     return grid, first, last
 
@@ -121,15 +124,17 @@ def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     if any(ctx.options.doublings):
         grid, first, last = _rescaled(ctx, grid, first, last)
     ctx.blocks = grid
+    order = sorted(range(3), key=lambda axis: axis != ctx.options.first_axis)
+    grid = [grid[axis] for axis in order]
     row = first.op("udiv", grid[0])
     starts = first.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])
     position = [
-        b.variable(start, f"block.{axis}") for start, axis in zip(starts, "xyz", strict=True)
+        b.variable(start, f"block.{'xyz'[axis]}") for start, axis in zip(starts, order, strict=True)
     ]
     with b.loop(last, first) as number:
         ctx.thread["block"] = number
         coordinates = [variable.get() for variable in position]
-        ctx.block_id = [coordinate.resize("i32") for coordinate in coordinates]
+        ctx.block_id = [coordinates[order.index(axis)].resize("i32") for axis in range(3)]
         with b.scope():
             ctx.lower(function.body)
         b.start(ctx.next_block)

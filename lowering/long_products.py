@@ -7,7 +7,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, Options
 from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
-from tilejit.lowering.factors import transposed_load
+from tilejit.lowering.forms import form_of
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.loops import write
 from tilejit.lowering.memory import next_store
@@ -15,7 +15,6 @@ from tilejit.lowering.microkernel import multiply, spread
 from tilejit.lowering.packing import Operand
 from tilejit.lowering.pairs import (
     admit,
-    crosswise_operands,
     is_zero,
     operands_of,
     set_place,
@@ -29,22 +28,7 @@ from tilejit.lowering.wishes import Wishes
 
 _LONGEST_LIST = 512
 _WIDEST_ELEMENT = 8  # bytes, before it is converted
-_TURNED_ROWS = 32  # at most
 _BATCH_BYTES = 512 << 10  # of tiles packed for one thread alone, which must stay in its L2 cache
-
-
-def _is_better_turned(ctx: Context, op: Op) -> bool:
-    """Whether to compute the transpose: for few rows, transposing B costs more than multiplying."""
-    (m, n), lanes, load = op.result.shape, ctx.b.target.lanes, transposed_load(op)
-    if load is None:
-        return False
-    in_place = load.result.element is op["rhs"].element is op.result.element
-    return (lanes if in_place else 2 * lanes) <= m <= min(_TURNED_ROWS, n // 2)
-
-
-def _is_crosswise(ctx: Context, op: Op) -> bool:
-    fits = min(op["rhs"].shape) >= ctx.b.target.lanes
-    return fits and ctx.options.few_rows > 0 and transposed_load(op) is not None
 
 
 def _depth(shape: Shape, left: Operand, right: Operand) -> V:
@@ -62,7 +46,7 @@ def may_be_long(target: Target, op: Op) -> bool:
 
 def may_be_deep(target: Target, options: Options, op: Op) -> bool:
     """The kernel for a few rows cannot stop part of the way through a tile."""
-    may_be_thin = options.short_arrays or op.result.shape[0] <= abi.FEW_ROWS
+    may_be_thin = options.short_arrays or min(op.result.shape) <= abi.FEW_ROWS
     return may_be_long(target, op) and not may_be_thin
 
 
@@ -72,11 +56,8 @@ class LongProduct:
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
-        self.is_crosswise = _is_crosswise(ctx, op)
-        self.turned = not self.is_crosswise and _is_better_turned(ctx, op)
-        if self.is_crosswise:
-            ctx.without_dots.add(op)
-        shape = shape_of(ctx, op, element, self.turned)
+        self.form = form_of(ctx, op, is_long=True)
+        shape = shape_of(ctx, op, element, self.form)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
         self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
@@ -84,10 +65,10 @@ class LongProduct:
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", is_zero(initial)), "fresh")
         if not is_zero(initial):
-            write(ctx, transposed(initial, m) if self.turned else initial, self.out)
+            write(ctx, transposed(initial, m) if self.form.turned else initial, self.out)
         self.caution = shape.dot and Caution(b, shape.dot, None if is_zero(initial) else self.out)
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
-        widest = _WIDEST_ELEMENT if self.is_crosswise else element.bytes
+        widest = _WIDEST_ELEMENT if self.form.crosswise_rows else element.bytes
         sizes = (side * k * widest + NOTE_BYTES for side in (m, n))
         self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
@@ -98,7 +79,7 @@ class LongProduct:
         self.differing = [b.variable(b.i64(0 if is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
         kept = [self._kept(result, bits) for bits in axis_bits(result.shape)]
-        self.kept = kept[::-1] if self.turned else kept
+        self.kept = kept[::-1] if self.form.turned else kept
 
     def _kept(self, result: Value, bits: range) -> V:
         """How many leading rows, or columns, the kernel goes on to store."""
@@ -110,12 +91,8 @@ class LongProduct:
         return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b, crosswise = self.ctx.b, self.is_crosswise
-        shape, left, right = (
-            crosswise_operands(self.ctx, self.op, lhs, rhs)
-            if crosswise
-            else operands_of(self.ctx, self.op, lhs, rhs, self.turned)
-        )
+        b, crosswise = self.ctx.b, self.form.crosswise_rows > 0
+        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form)
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
@@ -206,4 +183,4 @@ class LongProduct:
         b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
         with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
             spread(b, self.shapes[0], self.out.touch(), rows, columns)
-        return transposed(self.out, self.shapes[0].n) if self.turned else self.out
+        return transposed(self.out, self.shapes[0].n) if self.form.turned else self.out

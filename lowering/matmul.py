@@ -12,10 +12,11 @@ from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.dots import Caution, dot_for
 from tilejit.lowering.elements import register_kind
+from tilejit.lowering.forms import Form, form_of
 from tilejit.lowering.index import ZERO, bits_of_value, log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.microkernel import multiply
-from tilejit.lowering.pairs import admit, dot_of, is_zero, operands_of, set_place
+from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place, transposed
 from tilejit.lowering.products import PAIR, Call
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Tile, remap
@@ -35,15 +36,16 @@ def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
 def _multiply_once(
     ctx: Context,
     op: Op,
+    form: Form,
     lhs: Tile,
     rhs: Tile,
     out: Stored,
     fresh: bool,
     scaled: tuple[Stored, Stored] | None,
 ) -> None:
-    b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs)
-    if shape.m <= abi.FEW_ROWS and right.row_stride is not None:
-        shape = shape.for_few_rows()
+    b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, form)
+    if shape.m <= abi.FEW_ROWS and right.row_stride is not None and not shape.crosswise:
+        shape = shape.for_few_rows().with_all_registers()
     shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
@@ -78,7 +80,7 @@ def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] |
         return None
     (m, n), attrs = op.result.shape, initial.attrs
     plain = attrs["rounding_mode"] == "nearest_even" and not attrs["flush_to_zero"]
-    if not plain or m <= abi.FEW_ROWS or initial.element is not t.F32 or dot_of(ctx, op):
+    if not plain or m <= abi.FEW_ROWS or initial.element is not t.F32:
         return None
     for matrix, factors in (initial.operands, initial.operands[::-1]):
         if isinstance(matrix, Stored) and matrix.is_dense and not factors.depends & n - 1:
@@ -87,14 +89,14 @@ def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] |
     return None
 
 
-def _product(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored
-) -> Stored:
-    """`initial + lhs x rhs`, for each matrix of the batch."""
-    fresh = initial is None or is_zero(initial)
-    scaled = _scaled_rows(ctx, op, initial) if initial is not None else None
+def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored) -> Tile:
+    """`initial + lhs x rhs`, for each matrix of the batch. It may or may not be left in `out`."""
+    form, fresh = form_of(ctx, op, is_long=False), initial is None or is_zero(initial)
+    scaled = None if initial is None or any(form) else _scaled_rows(ctx, op, initial)
+    if form.turned:
+        out = ctx.new_tile(out.element, out.bits)
     if initial is not None and not fresh and not scaled:
-        write(ctx, initial, out)
+        write(ctx, transposed(initial, op.result.shape[1]) if form.turned else initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
     with ctx.b.loop(batches) as batch:
@@ -104,10 +106,10 @@ def _product(
         )
         corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
         matrix = Stored(corner, out.element, out.strides[: out.bits - count], out.buffers)
-        _multiply_once(ctx, op, left, right, matrix, fresh, scaled)
+        _multiply_once(ctx, op, form, left, right, matrix, fresh, scaled)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
-    return out
+    return transposed(out, op.result.shape[0]) if form.turned else out
 
 
 def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
@@ -118,7 +120,7 @@ def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
 def _mmaf(ctx: Context, op: Op) -> None:
     element = op.result.element
     wide = t.F64 if element is t.F64 else t.F32
-    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), dot_of(ctx, op)
+    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), form_of(ctx, op, op in ctx.frames).dot
     lhs, rhs = dot.operands(lhs, rhs) if dot else (_as_float(lhs, wide), _as_float(rhs, wide))
     if op in ctx.frames:
         ctx.frames[op].add(lhs, rhs)

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, V, Variable
+from tilejit.lowering.crosswise import define_crosswise
 from tilejit.lowering.index import log2
-from tilejit.lowering.products import PAIR, Call, Pair, Shape
-from tilejit.lowering.thin_products import define_by_slabs, define_crosswise
+from tilejit.lowering.products import FEWEST_SUMS, PAIR, Call, Pair, Shape
+from tilejit.lowering.thin_products import define_by_slabs
 from tilejit.lowering.wishes import LINE
 
 _EDGE_ROWS = 8
-_FEWEST_SUMS = 8  # that hide the latency of a multiply-add
 
 
 def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> None:
@@ -54,7 +54,7 @@ class _Product:
         b, shape, call = self.b, self.shape, self.call
         edge = shape.m % shape.rows
         whole = shape.m - edge
-        if edge * shape.vectors < _FEWEST_SUMS and edge and whole and shape.rows == 6:
+        if edge * shape.vectors < FEWEST_SUMS and edge and whole and shape.rows == 6:
             whole, edge = whole - shape.rows, (edge + shape.rows) // 2
         depth = 1 if shape.thin or shape.careful else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:

@@ -9,26 +9,25 @@ from tilejit.ir.nodes import Op
 from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
-from tilejit.lowering.dots import Caution, Dot, dot_for
+from tilejit.lowering.dots import Caution, dot_for
 from tilejit.lowering.elements import register_kind
+from tilejit.lowering.forms import Form
 from tilejit.lowering.index import log2
 from tilejit.lowering.packing import Operand, Place
 from tilejit.lowering.products import Crosswise, Shape, shape_for
 from tilejit.lowering.tiles import Map, Remap, Tile, Uniform, remap
+
+_CROSSWISE_COLUMNS = 16  # at a time, to hide the latency of a multiply-add
 
 
 def is_zero(tile: Tile) -> bool:
     return isinstance(tile, Uniform) and tile.value.is_zero
 
 
-def dot_of(ctx: Context, op: Op) -> Dot | None:
-    return None if op in ctx.without_dots else dot_for(ctx.b.target, op)
-
-
-def shape_of(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> Shape:
-    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], dot_of(ctx, op)
+def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
+    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], form.dot
     kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
-    m, n = (n, m) if turned else (m, n)
+    m, n = (n, m) if form.turned else (m, n)
     loop = ctx.plan.loop_of[op]
     parts = loop.attrs.get("steps", 1) if loop else 1
     shape = shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot, parts=parts)
@@ -37,28 +36,22 @@ def shape_of(ctx: Context, op: Op, element: t.Element, turned: bool = False) -> 
 
 
 def operands_of(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile, turned: bool = False
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form
 ) -> tuple[Shape, Operand, Operand]:
-    shape, k = shape_of(ctx, op, lhs.element, turned), op["lhs"].shape[-1]
-    if turned:
+    shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
+    if form.turned:
         lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
-    a = Operand(ctx, lhs, k, k, 2 * op.serial, shape.dot)
-    b = Operand(ctx, rhs, shape.n, shape.strip, 2 * op.serial + 1, shape.dot, k // shape.k)
-    ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
-    return shape._replace(a_in_place=a.row_stride is not None), a, b
-
-
-def crosswise_operands(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile
-) -> tuple[Shape, Operand, Operand]:
-    """B is taken as it lies, transposed and not yet converted."""
-    shape, (source, conversions) = shape_of(ctx, op, lhs.element), _unconverted(rhs)
-    a = Operand(ctx, lhs, shape.k, shape.k, 2 * op.serial)
-    b = Operand(ctx, transposed(source, shape.n), shape.k, shape.k, 2 * op.serial + 1)
-    ctx.work += shape.n * shape.k // 2
-    crosswise = Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op)))
-    rows = min(shape.m, ctx.options.few_rows)
-    shape = shape._replace(crosswise=crosswise, rows=rows, vectors=1, thin=True)
+    a = Operand(ctx, lhs, k, k, site, shape.dot)
+    if rows := form.crosswise_rows:  # B is taken as it lies, and not yet converted
+        source, conversions = _unconverted(rhs)
+        b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
+        crosswise = Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op)))
+        chains = max(1, min(shape.n, _CROSSWISE_COLUMNS) // shape.lanes) if rows <= 2 else 1
+        shape = shape._replace(crosswise=crosswise, rows=rows, vectors=chains, thin=True)
+        ctx.work += shape.n * k // 2
+    else:
+        b = Operand(ctx, rhs, shape.n, shape.strip, site + 1, shape.dot, k // shape.k)
+        ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
 
 

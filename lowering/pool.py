@@ -225,7 +225,7 @@ def _fill_job(b: Builder, job: abi.Record, plan: abi.Record, words: V, grid: lis
     ):
         job[name] = plan[name]
     job["gx"], job["gy"], job["gz"] = grid
-    job["total"], job["limit"] = grid[0] * grid[1] * grid[2], abi.NO_LIMIT
+    job["total"], job["limit"] = grid[0] * grid[1] * grid[2] << plan["cuts"], abi.NO_LIMIT
     values = words.offset(3, "i64")
     job["values"], job["spans"] = values, values.offset(plan["value_count"], "i64")
     with b.loop(plan["span_count"]) as number:

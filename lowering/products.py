@@ -17,6 +17,7 @@ PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth")
 Pair = dict[str, V]
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
 LONG_ROW_BYTES = 1024
+FEWEST_SUMS = 8  # that hide the latency of a multiply-add
 
 
 class Crosswise(NamedTuple):
@@ -103,6 +104,11 @@ class Shape(NamedTuple):
 
     def for_few_rows(self) -> Shape:
         return self._replace(thin=True, rows=min(self.m, 4))
+
+    def with_all_registers(self) -> Shape:
+        """For a B that is never packed, so that its strips may have any width."""
+        wanted = min(self.n // self.lanes, FEWEST_SUMS // self.rows)
+        return self if self.by_slabs else self._replace(vectors=max(self.vectors, wanted))
 
     def with_care(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates

@@ -22,8 +22,8 @@ _UNCHANGED = (
 FOLDED_ROW_BITS = 2  # a reduction along this many rows or more takes one order, and fewer another
 _MOST_PASSES = 8
 _MOST_HALVINGS = 7  # block ids must still fit in an i32
-_WIDEST_VECTOR = 64  # elements. Across fewer, the order of a reduction depends on their number
-_REGISTER = 16  # with fewer columns, a product may run on other instructions
+WIDEST_VECTOR = 64  # elements. Across fewer, the order of a reduction depends on their number
+REGISTER = 16  # with fewer columns, a product may run on other instructions
 
 
 class Inseparable(Exception):
@@ -132,6 +132,8 @@ class Separation(Division):
         sizes = [value.shape[axis] for value, axis in self.axes.items()]
         sizes += [op["view"].view.tile[axis] for op, axis in self.accesses.items()]
         halvings = min(log2(min(sizes)) - FOLDED_ROW_BITS, _MOST_HALVINGS)
+        for side in self.sides:
+            halvings = min(halvings, log2(side) - log2(REGISTER))
         return max(0, halvings) if self._may_narrow else 0
 
     def _visit(self, block: Block, parent: Op | None, loop: Op | None) -> None:
@@ -170,7 +172,7 @@ class Separation(Division):
         if (axis := self._divide_inputs(op)) is None:
             return
         shape, dim = op.inputs[0].shape, op.attrs["dim"]
-        require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= _WIDEST_VECTOR)
+        require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= WIDEST_VECTOR)
         self.may_widen &= dim < axis  # the order along a row depends on whether there are few
         self._may_narrow &= dim > axis
         for result in op.results:
@@ -182,9 +184,8 @@ class Separation(Division):
         rank = len(op.result.shape)
         factor, other = (0, 1) if axis == rank - 2 else (1, 0)
         require(axis >= rank - 2 and op.inputs[other] not in self.axes)
-        require(op.result.shape[-1] >= _REGISTER)
+        require(op.result.shape[-1] >= REGISTER)
         self.operands[op, factor] = self.operands[op, 2] = axis
-        self._may_narrow = False
         self.sides.append(op.result.shape[axis])
         self._mark(op.result, axis)
 

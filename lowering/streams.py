@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
-_SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
+SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
 _DISTANCE = 4096  # bytes ahead, at least
 _FEW_ROWS = 8
 _MOST_PER_TRIP = 32
@@ -37,7 +37,7 @@ class Stream(NamedTuple):
     lines: int
     locality: int
     start: V  # of the tile itself
-    is_plain: bool  # it moves through one long row, in order
+    is_plain: bool  # it moves along a few long rows, in order
 
 
 class Host(NamedTuple):
@@ -88,7 +88,7 @@ class Streams:
         row_lines = max(1, row_bytes // _LINE)
         total = rows * row_lines * _LINE
         row_lines = max(1, row_lines * len(quarters) // 4)
-        smallest = _SMALLEST if rows > 1 or following is not None else _SMALLEST_ROW
+        smallest = _SMALLEST if rows > 1 or following is not None else SMALLEST_ROW
         adjacent = axes[0].stride.known in (size, None)
         if not smallest <= total <= _LARGEST or len(axes) > 2 or not adjacent:
             return None

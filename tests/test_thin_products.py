@@ -1,4 +1,4 @@
-"""A few rows times a transposed matrix agree with the general kernel, the interpreter and NumPy."""
+"""Products of a few rows or columns agree with the general kernel, the interpreter and NumPy."""
 
 import ml_dtypes
 import numpy as np
@@ -38,7 +38,8 @@ def results(monkeypatch, x, weight, initial, *more):
         found.append(initial.copy())
         compiled, *bound = bind_kernel(linear, (x, weight, found[-1], *more))
         compiled.run(compiled.make_launch((ct.cdiv(initial.shape[1], 32), 1, 1), *bound))
-    assert any(len(x) <= rows < 2 * len(x) for *_, rows in compiled.variants._compiled)
+    variants = compiled.variants, *compiled.variants._trimmed.values()
+    assert any(len(x) <= rows < 2 * len(x) for each in variants for *_, rows in each._compiled)
     return found
 
 
@@ -76,3 +77,76 @@ def test_sums_keep_their_order(form, dtype, cpu, monkeypatch):
     np.testing.assert_allclose(
         thin, initial + x.astype(float) @ weight.T.astype(float), rtol=0, atol=tolerance
     )
+
+
+@ct.kernel
+def product(a, b, out, M: Int, N: Int, K: Int, IS_LOOP: ct.Constant[bool]):
+    row, column = ct.bid(0), ct.bid(1)
+    total = ct.load(out, (row, column), (M, N), padding_mode=ZERO)
+    if IS_LOOP:
+        for k in range(ct.cdiv(a.shape[1], K)):
+            left = ct.load(a, (row, k), (M, K), padding_mode=ZERO)
+            total = ct.mma(left, ct.load(b, (k, column), (K, N), padding_mode=ZERO), total)
+    else:
+        left = ct.load(a, (row, 0), (M, K), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (0, column), (K, N), padding_mode=ZERO), total)
+    ct.store(out, (row, column), total)
+
+
+def multiplied(monkeypatch, engine, a, b, initial, tile, is_loop):
+    monkeypatch.setenv("TILEJIT_ENGINE", engine)
+    out = initial.copy()
+    compiled, *bound = bind_kernel(product, (a, b, out, *tile, is_loop))
+    compiled.run(compiled.make_launch((*map(ct.cdiv, out.shape, tile), 1), *bound))
+    return out
+
+
+# Each tile, and the factor that lies transposed.
+THIN = [
+    ((1, 256, 64), "b"),
+    ((2, 16, 16), "b"),
+    ((8, 32, 128), "b"),
+    ((1, 64, 32), ""),
+    ((2, 128, 4), ""),
+    ((64, 1, 32), ""),
+    ((32, 8, 16), ""),
+    ((64, 2, 8), "a"),
+    ((128, 8, 32), "ab"),
+]
+
+
+@pytest.mark.parametrize(("tile", "transposed"), THIN, ids=str)
+@pytest.mark.parametrize("is_loop", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.float8_e5m2])
+def test_thin_tiles_give_the_bits_of_square_ones(tile, transposed, is_loop, dtype, monkeypatch):
+    m, n, k = 2 * tile[0] + 3, 2 * tile[1] + 3, 1100 if is_loop else tile[2] - 1
+    a, b = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype)
+    a, b = (
+        x.copy("F" if name in transposed else "C") for name, x in zip("ab", (a, b), strict=True)
+    )
+    initial = normal(m, n, dtype=np.result_type(np.float32, dtype))
+    thin = multiplied(monkeypatch, "jit", a, b, initial, tile, is_loop)
+    exact = initial + a.astype(float) @ b.astype(float)
+    slow = multiplied(monkeypatch, "interp", a, b, initial, tile, is_loop)
+    for expected in (exact, slow):
+        np.testing.assert_allclose(thin, expected, rtol=0, atol=1e-2 if is_loop else 1e-3)
+    if dtype != ml_dtypes.float8_e5m2 or not HOST.multiplies_bf16:  # which wider tiles then use
+        square = multiplied(monkeypatch, "jit", a, b.copy("C"), initial, (16, 16, tile[2]), is_loop)
+        assert thin.tobytes() == square.tobytes()
+
+
+@ct.kernel
+def three_steps(a, b, out):
+    total = ct.zeros((64, 4), ct.float32)
+    for k in range(3):
+        total = ct.mma(ct.load(a, (0, k), (64, 32)), ct.load(b, (k, 0), (32, 4)), total)
+    ct.store(out, (0, 0), total)
+
+
+def test_a_loop_over_few_columns_stops_at_its_last_step(monkeypatch):
+    """No array has few rows, so the steps would be merged if the product were not turned."""
+    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    a, b, out = whole_numbers(64, 256), whole_numbers(256, 16), np.zeros((64, 16), np.float32)
+    compiled, *bound = bind_kernel(three_steps, (a, b, out))
+    compiled.run(compiled.make_launch((1, 1, 1), *bound))
+    np.testing.assert_array_equal(out[:, :4], a[:, :96] @ b[:96, :4])

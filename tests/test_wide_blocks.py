@@ -194,6 +194,39 @@ def test_every_thread_keeps_a_block():
     assert sum(chosen((16, 16, 1), linear, args, 64)) <= 2
 
 
+def test_a_product_with_too_few_blocks_is_cut(monkeypatch):
+    a, b, bias, out = normal(100, 300), normal(300, 120), normal(120), normal(100, 120)
+    args, expected = (a, b, bias, out, 128, 128, 32), a.astype(float) @ b + bias
+    assert [sum(chosen((1, 1, 1), linear, args, threads)) for threads in (1, 2, 8)] == [0, -1, -3]
+    check(monkeypatch, linear, (1, 1), args, out, expected, [(-1, 0, 0), (-3, -2, 0)], 1e-3)
+
+
+@ct.kernel
+def scale(x, factors, out, M: Int, N: Int):
+    place = ct.bid(2), ct.bid(0), ct.bid(1)
+    tile = ct.load(x, place, (1, M, N)) * ct.load(factors, (ct.bid(1),), (N,))
+    ct.store(out, place, tile + ct.arange(M, dtype=ct.float32)[:, None])
+
+
+@pytest.mark.parametrize("tile", [(1, 1024), (32, 32), (128, 128)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_rows_are_read_from_end_to_end(tile, threads, monkeypatch):
+    x, factors, out = normal(2, 150, 2500), normal(2500), np.zeros((2, 150, 2500), np.float32)
+    grid, args = (*map(ct.cdiv, x.shape[1:], tile), 2), (x, factors, out, *tile)
+    compiled, *bound = bind_kernel(scale, args)
+    ready, choices = compiled.make_launch(grid, *bound), compiled.variants._widths
+    doublings = choices.choose(ready, threads)
+    assert tile[0] * 2.0 ** doublings[0] <= 4
+    assert choices.first_axis(ready, doublings) == 1
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", str(threads))
+    expected = x * factors + (np.arange(150) % tile[0])[:, None]
+    for engine in ("jit", "interp"):
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        out[...] = 0
+        compiled.run(ready)
+        np.testing.assert_allclose(out, expected, rtol=0, atol=2e-5)
+
+
 def test_a_fault_names_its_own_block():
     tensor = "tensor_view<?xf32, strides=[1]>"
     view = f"partition_view<tile=(16), {tensor}>"

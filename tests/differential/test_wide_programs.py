@@ -1,4 +1,4 @@
-"""Random kernels, with wider or narrower blocks wherever that is allowed, against the interpreter.
+"""Random kernels, resized or trimmed wherever that is allowed, against the interpreter.
 
 TILEJIT_TEST_LONG=1 tries 4,000 of them.
 """
@@ -10,9 +10,12 @@ from random import Random
 import numpy as np
 
 import tilejit
+from tilejit.lowering.trimming import sides_of
 from tilejit.runtime import widths
 
 SIDE = 70  # of every array's axes
+SOURCE = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32)
+SEEDS = range(4000 if os.environ.get("TILEJIT_TEST_LONG") else 200)
 
 
 def tile(shape):
@@ -20,7 +23,8 @@ def tile(shape):
 
 
 class Writer:
-    def __init__(self, random):
+    def __init__(self, random, lengths):
+        self.lengths = lengths
         self.random, self.lines, self.names = random, [], (f"%v{n}" for n in itertools.count())
 
     def op(self, text):
@@ -28,7 +32,7 @@ class Writer:
         return name
 
     def view(self, array, shape):
-        sizes = [self.random.choice([SIDE, SIDE, 33]) for _ in shape]
+        sizes = [self.random.choice(self.lengths) for _ in shape]
         strides = [SIDE**n for n in reversed(range(len(shape)))]
         tensor = f"tensor_view<{'x'.join(map(str, sizes))}xi32, strides={strides}>"
         order = self.random.sample(range(len(shape)), len(shape))
@@ -80,8 +84,8 @@ class Writer:
         return result, shape
 
 
-def program(random):
-    writer = Writer(random)
+def program(random, lengths=(SIDE, SIDE, 33)):
+    writer = Writer(random, lengths)
     shape = [random.choice([1, 2, 8, 64]) for _ in range(random.randint(1, 2))]
     value = writer.load(shape)
     for _ in range(random.randint(1, 4)):
@@ -101,6 +105,13 @@ def program(random):
     return text, (random.randint(2, 9), random.randint(1, 5) if "%y" in index else 1)
 
 
+def agrees(kernel, text, grid):
+    ours, expected = np.full((2, SIDE**3), 77, np.int32)
+    kernel.launch(grid, SOURCE, ours)
+    tilejit.compile(tilejit.parse(text), engine="interp").launch(grid, SOURCE, expected)
+    return np.array_equal(ours, expected)
+
+
 def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
     def search(self, grid, threads, thin):
         doublings = [0, 0, 0]
@@ -112,14 +123,22 @@ def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
         return tuple(doublings)
 
     monkeypatch.setattr(widths.Widths, "_search", search)
-    source, widened = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32), 0
-    for seed in range(4000 if os.environ.get("TILEJIT_TEST_LONG") else 200):
+    widened = 0
+    for seed in SEEDS:
         text, grid = program(Random(seed))
-        kernels = [tilejit.compile(tilejit.parse(text), engine=name) for name in ("jit", "interp")]
-        if 0 in widths.Widths(kernels[0].function, kernels[0].effects).separations:
+        kernel = tilejit.compile(tilejit.parse(text), engine="jit")
+        if 0 in widths.Widths(kernel.function, kernel.effects).separations:
             widened += 1
-            ours, expected = np.full((2, SIDE**3), 77, np.int32)
-            kernels[0].launch(grid, source, ours)
-            kernels[1].launch(grid, source, expected)
-            assert np.array_equal(ours, expected), f"seed {seed}\n{text}"
+            assert agrees(kernel, text, grid), f"seed {seed}\n{text}"
     assert widened > 20
+
+
+def test_trimmed_tiles_agree_with_the_interpreter():
+    trimmed = 0
+    for seed in SEEDS:
+        text, grid = program(Random(seed), lengths=(1, 3, 9, 30))
+        kernel = tilejit.compile(tilejit.parse(text), engine="jit")
+        if sides_of(kernel.function):
+            assert agrees(kernel, text, grid), f"seed {seed}\n{text}"
+            trimmed += bool(kernel.variants._trimmed)
+    assert trimmed > 20

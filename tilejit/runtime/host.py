@@ -19,7 +19,13 @@ from tilejit.runtime.arguments import parse_grid
 
 class Host:
     def __init__(
-        self, module: Module, function: Function, effects: Effects, launch: Launch, code: Any
+        self,
+        module: Module,
+        function: Function,
+        effects: Effects,
+        launch: Launch,
+        code: Any,
+        cuts: int,
     ) -> None:
         self.module, self.function, self.effects = module, function, effects
         self.buffers = [buffer._replace(owner=None) for buffer in launch.buffers]
@@ -28,6 +34,7 @@ class Host:
             launch.progress,
             math.prod(launch.grid),
         )
+        self.cuts = cuts  # each block counts as 2^cuts
         self.started = time.monotonic()
         self.code = code  # must live as long as the builtin that calls it
 
@@ -44,7 +51,7 @@ class Host:
         if length:
             reports.write_output(ctypes.string_at(text, length).decode(errors="replace"))
         if self.progress:
-            self.progress(done, self.total)
+            self.progress(done >> self.cuts, self.total)
         if self.timeout is not None and time.monotonic() - self.started > self.timeout:
             raise reports.timed_out(self.timeout)
 

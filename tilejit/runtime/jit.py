@@ -19,7 +19,6 @@ from tilejit.launch import Launch
 from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.target import Target
-from tilejit.lowering.widening import doubled
 from tilejit.runtime import cache, llvm, widths
 from tilejit.runtime.host import Host
 from tilejit.runtime.pool import shared_pool
@@ -28,6 +27,7 @@ from tilejit.runtime.tensors import Tensors
 if TYPE_CHECKING:
     from tilejit.lowering.lifting import Lifted
     from tilejit.runtime.products import Products
+    from tilejit.runtime.trims import Trims
 
 
 class Variant(NamedTuple):
@@ -35,9 +35,12 @@ class Variant(NamedTuple):
     needs: abi.Needs
 
 
+def _bytes_in(launch: Launch) -> int:
+    return sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
+
+
 def _is_small(launch: Launch) -> bool:
-    size = sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
-    return size < widths.FEWEST_BYTES
+    return _bytes_in(launch) < widths.FEWEST_BYTES
 
 
 def _without_owners(launch: Launch) -> Launch:
@@ -46,12 +49,13 @@ def _without_owners(launch: Launch) -> Launch:
 
 class Variants:
     def __init__(
-        self, module: Module, function: Function, effects: Effects, is_lifted: bool = False
+        self, module: Module, function: Function, effects: Effects, rewrites: tuple[Any, ...] = ()
     ) -> None:
+        """`rewrites` names what has been done to the module's own function."""
         self.module, self.function, self.effects = module, function, effects
-        self._is_lifted = is_lifted
+        self._rewrites = rewrites
+        self._trimmed: dict[tuple[int, ...], Variants] = {}
         self._compiled: dict[Any, Variant] = {}
-        self._widths: widths.Widths | None = None
         self._multiplies = any(op.name in ("mmaf", "mmai") for op in function.body.walk())
         self._strides: list[int] | None = None
         args = function.body.args
@@ -75,7 +79,7 @@ class Variants:
         return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
 
     def _build(self, target: Target, *facts: Any) -> Variant:
-        source = self.module.source, self.function.name, self._is_lifted
+        source = self.module.source, self.function.name, self._rewrites
         key = cache.key_for(*source, target, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
             needs, code = abi.Needs(*found[0]), found[1]
@@ -107,12 +111,9 @@ class Variants:
             message = f"cannot write to TILEJIT_DUMP_DIR, {folder}: {error.strerror}"
             raise launch_error(ValueError, message) from None
 
-    def _doublings(self, launch: Launch, threads: int) -> tuple[int, ...]:
-        if _is_small(launch) or math.prod(launch.grid) < 2:
-            return widths.AS_WRITTEN
-        if self._widths is None:
-            self._widths = widths.Widths(self.function, self.effects)
-        return self._widths.choose(launch, threads)
+    @functools.cached_property
+    def _widths(self) -> widths.Widths:
+        return widths.Widths(self.function, self.effects)
 
     @functools.cached_property
     def _products(self) -> Products:
@@ -134,7 +135,9 @@ class Variants:
         if self._multiplies and not _is_small(launch):
             depth = 0 if short else self._products.depth(launch)
             few_rows = self._products.few_rows(launch) if short else 0
-        key = settings.cpu(), checked, ones, short, doublings, depth, few_rows
+        large = _bytes_in(launch) >= abi.LARGE_LAUNCH
+        first = self._widths.first_axis(launch, doublings) if not _is_small(launch) else 0
+        key = settings.cpu(), checked, ones, short, large, first, doublings, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self._build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
@@ -150,17 +153,17 @@ class Variants:
         if not (found := lifted(self.function)):
             return None
         effects = Effects(found.function)
-        variants = Variants(self.module, found.function, effects, is_lifted=True)
+        variants = Variants(self.module, found.function, effects, ("lifted",))
         return found, variants, Tensors(found.function, effects)
 
     def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
         """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
         if _is_small(launch) or not self._lifted:
-            return self._resized(launch, check, specialize)
+            return self._fitted(launch, check, specialize)
         (_, views, longest_side), variants, tensors = self._lifted
         if not tensors.are_like_pointers(views, launch, repeats=not specialize):
-            return self._resized(launch, check, specialize)
-        usual, bare = variants._resized(launch, check, specialize), _without_owners(launch)
+            return self._fitted(launch, check, specialize)
+        usual, bare = variants._fitted(launch, check, specialize), _without_owners(launch)
         as_written = functools.cache(lambda: self._resized(bare, check, specialize))
 
         def run(*words: int) -> None:
@@ -168,9 +171,24 @@ class Variants:
 
         return run
 
+    @functools.cached_property
+    def _trims(self) -> Trims:
+        from tilejit.runtime.trims import Trims
+
+        return Trims(self.function, self.effects)
+
+    def _fitted(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+        halvings = () if _is_small(launch) else self._trims.choose(launch, repeats=not specialize)
+        if not any(halvings):
+            return self._resized(launch, check, specialize)
+        if halvings not in self._trimmed:
+            function, rewrites = self._trims.function(halvings), (*self._rewrites, halvings)
+            self._trimmed[halvings] = Variants(self.module, function, Effects(function), rewrites)
+        return self._trimmed[halvings]._resized(launch, check, specialize)
+
     def _resized(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
         threads = 1 if self.effects.prints else settings.num_threads()
-        doublings = self._doublings(launch, threads)
+        doublings = widths.AS_WRITTEN if _is_small(launch) else self._widths.choose(launch, threads)
         build = functools.partial(self._builtin, check != "off", specialize, threads)
         if min(doublings) >= 0:
             return build(launch, doublings)
@@ -206,6 +224,7 @@ class Variants:
     ) -> Callable[..., None]:
         variant, pool = self._variant(launch, checked, specialize, doublings), shared_pool()
         needs, work = variant.needs, variant.needs.block_work + 1
+        cuts, merges = -sum(min(n, 0) for n in doublings), sum(max(n, 0) for n in doublings)
         spans = []
         for number, buffer in enumerate(launch.buffers):
             (low, high), relative = buffer.span, number < len(self._pointers)
@@ -223,13 +242,16 @@ class Variants:
             "scratch_span": len(launch.buffers),
             "threads": threads,
             "arena_bytes": needs.arena_bytes,
-            "smallest_chunk": max(1, doubled(needs.smallest_chunk, sum(doublings))),
+            "smallest_chunk": needs.smallest_chunk << merges,
             # Progress is counted in whole chunks.
-            "largest_chunk": math.prod(launch.grid) // 200 if launch.progress else abi.NO_LIMIT,
+            "largest_chunk": (math.prod(launch.grid) << cuts) // 200
+            if launch.progress
+            else abi.NO_LIMIT,
             "spins": needs.spins,
-            "blocks_to_share": doubled(abi.WORK_TO_SHARE, sum(doublings)) // work,
+            "blocks_to_share": (abi.WORK_TO_SHARE << merges) // work,
+            "cuts": cuts,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
-        host = Host(self.module, self.function, self.effects, launch, variant)
+        host = Host(self.module, self.function, self.effects, launch, variant, cuts)
         run: Callable[..., None] = pool.builtin(struct.pack(f"{len(words)}q", *words), host)
         return run

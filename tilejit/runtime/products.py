@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilejit.ir.effects import Effects
-from tilejit.ir.nodes import Function, Op
+from tilejit.ir.nodes import Function
 from tilejit.launch import Launch
 from tilejit.lowering.abi import FEW_ROWS
 from tilejit.lowering.deepening import product_loops
-from tilejit.lowering.factors import load_behind, transposed_load
+from tilejit.lowering.factors import load_along_depth, load_behind
 from tilejit.lowering.plan import Plan
 from tilejit.runtime.tensors import Tensors
 
@@ -22,12 +22,16 @@ class Products:
         loops = product_loops(plan).values()
         self._loads = [access for steps in loops for access in steps.accesses.items()]
         products = filter(None, plan.long_products.values())
-        self._lefts = [load_behind(op["lhs"], 0) for op in products if transposed_load(op)]
+        self._lefts = [load_behind(op["lhs"], 0) for op in products if load_along_depth(op, "rhs")]
 
     def few_rows(self, launch: Launch) -> int:
         """A power of two that covers the rows of each product with a transposed B; 0 if many."""
         heights = [
-            0 if not left else 1 if left[1] is None else self._length(left[0], left[1], launch)
+            0
+            if not left
+            else 1
+            if left[1] is None
+            else self._tensors.length(left[0], left[1], launch)
             for left in self._lefts
         ]
         is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
@@ -35,18 +39,10 @@ class Products:
 
     def depth(self, launch: Launch) -> int:
         """How much of K one trip may take; 0 if a deeper load could fault, or would be wasted."""
-        lengths = [self._length(load, axis, launch) for load, axis in self._loads]
+        lengths = [self._tensors.length(load, axis, launch) for load, axis in self._loads]
         if not lengths or 0 in lengths:
             return 0
         return next((depth for depth in _DEPTHS if all(_suits(depth, k) for k in lengths)), 0)
-
-    def _length(self, load: Op, axis: int, launch: Launch) -> int:
-        tiling = load["view"].op
-        tensor = tiling["tensor_view"].op if tiling else None
-        if tensor is None or tensor.name != "make_tensor_view":
-            return 0
-        memory = self._tensors.inside_its_array(tensor, launch)
-        return memory.shape[load["view"].view.dim_map[axis]] if memory else 0
 
 
 def _suits(depth: int, length: int) -> bool:

@@ -35,6 +35,17 @@ class Tensors:
         (low, high), (start, end) = view.span, buffer.span
         return view if min(shape, default=1) > 0 and start <= low and high <= end else None
 
+    def length(self, access: Op, axis: int, launch: Launch, repeats: bool = False) -> int:
+        """Of a tensor, along this axis of a tile; 0 if it is unknown, or may leave its array."""
+        tiling = access["view"].op
+        tensor = tiling["tensor_view"].op if tiling else None
+        if tensor is None or tensor.name != "make_tensor_view":
+            return 0
+        memory = self.inside_its_array(tensor, launch)
+        if not memory or (repeats and not self._is_own(tensor, launch)):
+            return 0
+        return memory.shape[access["view"].view.dim_map[axis]]
+
     def are_like_pointers(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
         """Whether lifted views, each written or not, give what their pointers would."""
         for op, is_written in views.items():
@@ -49,9 +60,12 @@ class Tensors:
 
     def _is_own(self, op: Op, launch: Launch) -> bool:
         """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
-        first = self._parameters.index(op["base"]) + 1
-        rank = len(launch.buffers[self._pointers.index(op["base"])].shape)
-        return set(op.inputs[1:]).issubset(self._parameters[first : first + 2 * rank])
+        base, *sizes = map(without_assumptions, op.inputs)
+        first = self._parameters.index(base) + 1
+        own = self._parameters[
+            first : first + 2 * len(launch.buffers[self._pointers.index(base)].shape)
+        ]
+        return all(value in own or constant_of(value) is not None for value in sizes)
 
     def _number(self, value: Value, launch: Launch) -> int | None:
         if value in self._parameters:

@@ -28,9 +28,10 @@ _ROWS, _THIN_PRODUCT_ROWS = (256, 4096), (1024, 8192)  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
+_BLOCKS_EACH = 3  # for each thread but the first; with more, no block is cut for their sake
 _LEAST_GAIN = 1.03
 
-Option = tuple[int, float]  # doublings along one axis, and the overhead that they leave
+Option = tuple[int, float]  # doublings along one axis, and the overhead that more would save
 
 
 def may_have_few_rows(launch: Launch) -> bool:
@@ -71,10 +72,19 @@ class Widths:
         # A fault must name the very block that made it.
         return best if any(best) and self._tensors.lie_inside(launch) else AS_WRITTEN
 
+    def first_axis(self, launch: Launch, doublings: Doublings) -> int:
+        """The axis of the grid to step along first, so that rows are read from end to end."""
+        along = [number for number, found in self.separations.items() if _shortest_row(found)]
+        if len(along) != 1 or any(found.sides for found in self.separations.values()):
+            return 0
+        (number,) = along
+        has_steps = launch.grid[number] > doubled(1, doublings[number])
+        return number if number and has_steps and self._tensors.lie_inside(launch) else 0
+
     def _search(self, grid: Grid, threads: int, thin: bool) -> Doublings:
         times = {}
         for choice in itertools.product(
-            *(self._options(number, grid, thin) for number in range(3))
+            *(self._options(number, grid, threads, thin) for number in range(3))
         ):
             doublings = tuple(count for count, _ in choice)
             sizes = zip(grid, doublings, strict=True)
@@ -85,7 +95,7 @@ class Widths:
         fitting = (each for each in sorted(better, key=times.__getitem__) if self._fits(each, thin))
         return next(fitting, AS_WRITTEN)
 
-    def _options(self, number: int, grid: Grid, thin: bool) -> list[Option]:
+    def _options(self, number: int, grid: Grid, threads: int, thin: bool) -> list[Option]:
         if not (found := self.separations.get(number)):
             return [(0, 0)]
         accesses = found.accesses.items()
@@ -93,7 +103,7 @@ class Widths:
         halvings = log2(max(walked, default=1)) - log2(_WALKED_ROWS)
         if self._may_cut and 0 < halvings <= found.most_halvings():
             return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
-        row = min(filter(None, itertools.starmap(_row_bytes, accesses)), default=0)
+        row = _shortest_row(found)
         # A product that other blocks share reads packed tiles, so its rows do not matter.
         if found.sides and (not row or math.prod(grid) > grid[number]):
             size, overhead, longest = min(found.sides), _SIDE_OVERHEAD, _LONGEST_SIDE
@@ -101,7 +111,16 @@ class Widths:
             overhead, longest = _THIN_PRODUCT_ROWS if found.sides and thin else _ROWS
             size = row or longest
         most = log2(max(1, longest // size)) if found.may_widen else 0
-        return [(count, overhead / (size << count)) for count in range(most + 1)]
+        most = min(most, (grid[number] - 1).bit_length())
+        # With too few blocks for the threads, some would idle.
+        wanted = (_BLOCKS_EACH * (threads - 1) // math.prod(grid)).bit_length()
+        least = -min(wanted, found.most_halvings()) if self._may_cut else 0
+        if self._may_cut and not (row or found.sides) and len(self.separations) > 1:
+            # A few rows are read in order, and leave room for longer ones.
+            halvings = found.most_halvings()
+            return [(0, _MANY_ROWS_OVERHEAD * (halvings > 0)), (-halvings, 0)]
+        counts = range(least, most + 1)
+        return [(count, overhead / size * (2.0**-count - 2.0**-most)) for count in counts]
 
     def _walks_rows(self, op: Op, across: int) -> bool:
         """Whether a loop moves the access along rows that the axis `across` numbers."""
@@ -113,11 +132,13 @@ class Widths:
         )
 
     def _fits(self, doublings: Doublings, thin: bool) -> bool:
+        if max(doublings) <= 0:
+            return True
         sizes: dict[Value, int] = {}
         for number, found in self.separations.items():
-            for value in {*found.axes, *self._stored} if doublings[number] > 0 else ():
+            for value in {*found.axes, *self._stored} if doublings[number] else ():
                 size = sizes.get(value, value.tile.size * value.element.bytes)
-                sizes[value] = size << doublings[number]
+                sizes[value] = doubled(size, doublings[number])
         if any(found.sides for found in self.separations.values()):
             return (
                 max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT << thin
@@ -126,6 +147,11 @@ class Widths:
             size <= (_LARGEST_STORED if value in self._stored else _LARGEST)
             for value, size in sizes.items()
         )
+
+
+def _shortest_row(found: Separation) -> int:
+    """The fewest adjacent bytes along this axis, among the accesses that have some."""
+    return min(filter(None, itertools.starmap(_row_bytes, found.accesses.items())), default=0)
 
 
 def _tile(access: Op) -> tuple[int, ...]:

@@ -1,0 +1,151 @@
+"""The matrix kernel for a few rows and a transposed B, whose squares it turns in registers.
+
+Summing along the lanes would be quicker, but a row's result would then depend on how many rows
+the launch has. So each vector of sums is one chain of multiply-adds, and several run at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.elements import from_stored, stored_kind
+from tilejit.lowering.index import log2
+from tilejit.lowering.products import Call, Crosswise, Shape
+from tilejit.lowering.thin_products import start_sums
+from tilejit.lowering.wishes import LINE
+
+_PAGE = 4096  # rows a multiple of this apart share the L1 cache's sets
+_PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
+_AHEAD = 4096  # bytes to prefetch
+
+
+def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
+    call = Call(*b.args)
+    start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
+    # Chains that kept in step would push each other's lines out of the cache.
+    apart = _PAGE // shape.vectors // (shape.k * source.element.bytes)
+    lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
+    chains = [_Chain(b, shape, n, lag * n) for n in range(shape.vectors)]
+    with b.when(call.length > 0), b.forever() as done:
+        readers = [chain.start_pair() for chain in chains]
+        _add_pair(b, shape, source, readers)
+        for chain, reader in zip(chains, readers, strict=True):
+            chain.end_pair([total.get() for total in reader.sums])
+        b.jump_if(chains[-1].left.get() >= call.columns, done)
+    b.ret()
+
+
+class _Reader:
+    """Where a chain is in its pair."""
+
+    def __init__(self, a: list[V], corner: V, stride: V, sums: list[V]) -> None:
+        b, self.corner, self.stride = corner.b, corner, stride
+        self.a, self.sums = a, [b.variable(each) for each in sums]
+        starts = range(0, sums[0].lanes, 4)
+        self._bases = [b.variable(corner.offset(stride * j)) for j in starts]
+        self._offsets = [b.i64(0), stride.frozen(), stride.frozen() * 2, (stride * 3).frozen()]
+
+    def column(self, j: int) -> V:
+        """Frozen, or LLVM would keep a pointer for each column, and run out of registers."""
+        return self._bases[j // 4].get().frozen().offset(self._offsets[j % 4])
+
+    def advance(self, size: int) -> None:
+        for base in self._bases:
+            base.set(base.get().offset(size))
+
+
+class _Chain:
+    """Takes its own vector of each strip of columns through every pair, `delay` pairs late."""
+
+    def __init__(self, b: Builder, shape: Shape, vector: int, delay: V) -> None:
+        self.b, self.shape, self.call = b, shape, Call(*b.args)
+        self.inset = vector * shape.lanes
+        self.number = b.variable(-delay, "pair")
+        self.top, self.left = b.variable(b.i64(0), "top"), b.variable(b.i64(0), "left")
+
+    def start_pair(self) -> _Reader:
+        shape, call, kind, top = self.shape, self.call, self.shape.kind, self.top.get()
+        # Before its start and after its end, it multiplies a pair again and stores nothing.
+        self.is_at_work = (self.number.get() >= 0) & (self.left.get() < call.columns)
+        pair = call.pair(self.number.get().intrinsic("smax", 0))
+        column = self.is_at_work.select(self.left.get(), 0) + self.inset
+        self.places = [
+            call.out.offset((top + i) * shape.n + column, kind) for i in range(shape.rows)
+        ]
+        zeros = self.b.const(kind, 0, shape.lanes)
+        sums = [zeros if shape.apart else place.load(kind, shape.lanes) for place in self.places]
+        a = [pair["a"].offset((top + i) * pair["a_stride"]) for i in range(shape.rows)]
+        return _Reader(a, pair["b"].offset(column * pair["b_stride"]), pair["b_stride"], sums)
+
+    def end_pair(self, sums: list[V]) -> None:
+        shape, call = self.shape, self.call
+        with self.b.when(self.is_at_work):
+            for place, total in zip(self.places, sums, strict=True):
+                place.store(place.load(shape.kind, shape.lanes) + total if shape.apart else total)
+        number = self.number.get() + 1
+        is_last_pair = number.eq(call.length)
+        top = self.top.get() + is_last_pair.select(self.b.i64(shape.rows), 0)
+        is_last_row = top >= call.rows
+        self.number.set(is_last_pair.select(0, number))
+        self.top.set(is_last_row.select(0, top))
+        self.left.set(self.left.get() + is_last_row.select(self.b.i64(shape.strip), 0))
+
+
+def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader]) -> None:
+    kind, lanes, size = shape.kind, shape.lanes, source.element.bytes
+    word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
+    side = min(lanes, min(_PIECE_BYTES, shape.k * size) // word_bytes)
+    step = side * word_bytes // size
+    with b.loop(shape.k, step=step) as first:
+        if not shape.long:
+            _fetch_ahead(shape, readers[0], size, first, step)
+        for reader in readers:
+            pieces = [reader.column(j).load(word, side) for j in range(lanes)]
+            turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
+            vectors = [term for words in turned for term in _terms(words, source)]
+            for k in (number ^ source.swaps_pairs for number in range(step)):
+                for row, total in zip(reader.a, reader.sums, strict=True):
+                    factor = row.offset(first, kind).offset(k, kind).load(kind).splat(lanes)
+                    total.set(factor.intrinsic("fmuladd", vectors[k], total.get()))
+            reader.advance(step * size)
+
+
+def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) -> None:
+    """A later strip, in memory order: short rows are read in none that the CPU can follow."""
+    b, row_bytes, done = first.b, shape.k * size, first * (shape.strip * size)
+    rows = (done >> log2(row_bytes)) + max(shape.strip, _AHEAD // row_bytes)
+    start = reader.corner.offset(rows * reader.stride).offset(done & row_bytes - 1)
+    for offset in range(0, shape.strip * step * size, LINE):
+        row, column = divmod(offset, row_bytes)
+        b.prefetch(start.offset(reader.stride * row).offset(column), locality=b.target.best_cache)
+
+
+def _terms(words: V, source: Crosswise) -> Iterator[V]:
+    """The factors in each word, in order."""
+    element = source.element
+    for shift in range(0, words.bits, element.bits):
+        bits = (words.as_int() >> shift).resize(f"i{element.bits}")
+        value = from_stored(bits.bitcast(stored_kind(element)), element)
+        for convert in source.conversions:
+            value = convert(value)
+        yield value
+
+
+def _turned(rows: list[V]) -> list[V]:
+    """Transposes each of the squares that lie side by side, by shuffles of one instruction each."""
+    side, lanes = len(rows), rows[0].lanes
+
+    def pick(lane: int, odd: bool) -> int:
+        """The even or the odd ones of a square's row, and then those of another row."""
+        other, column = divmod(2 * (lane % side) + odd, side)
+        return lane - lane % side + column + other * lanes
+
+    for bit in (1 << n for n in range(log2(side))):
+        rows = [
+            rows[row & ~bit].shuffle(
+                [pick(lane, bool(row & bit)) for lane in range(lanes)], rows[row | bit]
+            )
+            for row in range(side)
+        ]
+    return rows
