@@ -1,8 +1,9 @@
-"""Rules for atomic updates: one transaction for each element, in row-major order."""
+"""Rules for atomic updates: as if by one transaction for each element, in row-major order."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 from tilejit.ir import types as t
@@ -11,9 +12,13 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.elements import from_bits
+from tilejit.lowering.index import log2
 from tilejit.lowering.loops import define, materialize, sweep, with_lanes
 from tilejit.lowering.memory import access_of
-from tilejit.lowering.tiles import is_computed
+from tilejit.lowering.pointers import Access
+from tilejit.lowering.stored import Stored
+from tilejit.lowering.tiles import Tile, is_computed
+from tilejit.lowering.transactions import added, transact
 
 _ATOMIC_WORK = 20
 _FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
@@ -27,15 +32,35 @@ _FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
 def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
     if not element.is_float or mode == "xchg":
         return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
-    b, kind = pointer.b, f"i{element.bits}"
-    seen = b.variable(pointer.load(kind, ordering="monotonic"))
-    with b.forever() as done:  # comparing bits, so that a stored NaN ends it too
-        old = seen.get()
-        new = _FLOAT_UPDATES[mode](widen(old.bitcast(value.kind), element), widen(value, element))
-        found = pointer.exchange_if(old, narrow(new, element).as_int(), ordering)
-        seen.set(found)
-        b.jump_if(found.eq(old), done)
-    return seen.get().bitcast(value.kind)
+
+    def change(old: V) -> V:
+        return narrow(_FLOAT_UPDATES[mode](widen(old, element), widen(value, element)), element)
+
+    return transact(pointer, value.kind, 1, change, ordering)
+
+
+def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
+    """Adds to a whole box several elements at a time. True if that could not be done."""
+    b, element, bits = ctx.b, values.element, access.bits
+    piece = 16 if b.target.has("cx16") else 8  # bytes
+    across = log2(piece // element.bytes)
+    found = access.box(with_lanes(bits, range(bits)), bits) if 0 < across < bits else None
+    if not found or list(found[0].axes[0].bits[:across]) != list(range(across)):
+        return None
+    box, starts = found[0], found[0].origin
+    for axis in box.axes[1:]:
+        starts |= axis.stride.value(b)
+    usable = found[1] & box.is_whole() & (starts & piece - 1).eq(0)
+    with b.when(usable):
+        memory = Stored(
+            box.origin.cast("inttoptr", "ptr"), element, box.strides(usable.like(1)), ()
+        )
+        start = with_lanes(bits, range(across))
+        with sweep(ctx, start, range(across, bits), [memory, values]) as index:
+            value = values.vector(index, 1 << across)
+            change = functools.partial(added, value=value, element=element)
+            transact(memory.address(index), value.kind, value.lanes, change, access.ordering)
+    return ~usable
 
 
 @lowers("atomic_rmw_tko", "atomic_cas_tko", "atomic_red_view_tko", "multimem_reduce_view_tko")
@@ -52,7 +77,12 @@ def _atomic(ctx: Context, op: Op) -> None:
     results = ctx.new_tile(element, access.bits) if wanted else None
     tiles = [access.addresses, access.mask, values]
     tally, start = ctx.tallies.get(op), with_lanes(access.bits, ())
-    needed = b.when(tally.add(ctx, *tiles), rarely=True) if tally else contextlib.nullcontext()
+    mode, is_left = op.attrs.get("mode") or op.attrs.get("reduction", ""), None
+    if tally:
+        is_left = tally.add(ctx, *tiles)
+    elif mode in ("add", "addf") and not wanted:
+        is_left = _add_adjacent(ctx, access, values)
+    needed = contextlib.nullcontext() if is_left is None else b.when(is_left, rarely=True)
     with needed, sweep(ctx, start, range(access.bits), tiles) as index:
         old = b.variable(expected.at(index, 1) if expected else from_bits(b, 0, element))
         left = ~tally.holds(access.addresses.at(index, 1)) if tally else b.const("i1", 1)
@@ -61,8 +91,9 @@ def _atomic(ctx: Context, op: Op) -> None:
             if expected:
                 found = pointer.exchange_if(old.get().as_int(), value.as_int(), access.ordering)
                 old.set(found.bitcast(value.kind))
+            elif op in ctx.backlogs:
+                ctx.backlogs[op].add(pointer, value)
             else:
-                mode = op.attrs.get("mode") or op.attrs["reduction"]
                 old.set(_update(pointer, mode, value, element, access.ordering))
         if results:
             results.put(index, old.get())

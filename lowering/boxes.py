@@ -47,10 +47,11 @@ class Box:
         self.present = present
         # Whether what lies past the end of each row may be read in place of padding.
         self.overruns = self.b.const("i1", 0)
-        # Innermost first: an axis known to be adjacent, or else the last that may be.
+        # Innermost first: an axis known to be adjacent, or nearly so, or else the last that may be.
+        ranks = {element.bytes: 0, 2 * element.bytes: 1, 4 * element.bytes: 1, None: 2}
         self.axes = sorted(
             (axis for axis in reversed(axes) if axis.bits),
-            key=lambda axis: {element.bytes: 0, None: 1}.get(axis.stride.known, 2),
+            key=lambda axis: ranks.get(axis.stride.known, 3),
         )
 
     def is_whole(self) -> V:
@@ -217,7 +218,12 @@ def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
                 )
 
         def scalar_rest() -> None:
-            with b.loop(end, whole) as column:
+            fours = whole + (end - whole & -4)
+            with b.loop(fours, whole, 4) as column:
+                here, there = near.offset(column, kind), far.offset(column * stride)
+                for n in range(4):
+                    move(here.offset(n, kind), there.offset(stride * n), 1)
+            with b.loop(end, fours) as column:
                 move(near.offset(column, kind), far.offset(column * stride), 1)
 
         if loading:

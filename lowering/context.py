@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -17,8 +18,10 @@ from tilejit.lowering.plan import Plan, is_movable
 from tilejit.lowering.stored import Stored, in_buffer
 from tilejit.lowering.streams import Streams
 from tilejit.lowering.tiles import Tile, Uniform
+from tilejit.lowering.trimming import Side, sides_of
 
 if TYPE_CHECKING:
+    from tilejit.lowering.backlogs import Backlog
     from tilejit.lowering.bounds import Spans
     from tilejit.lowering.boxes import Box
     from tilejit.lowering.tallies import Tally
@@ -52,6 +55,7 @@ def lowers(*names: str) -> Callable[[RuleT], RuleT]:
 class Context:
     spans: Spans
     tallies: dict[Op, Tally]
+    backlogs: dict[Op, Backlog]
 
     def __init__(
         self, b: Builder, module: Module, effects: Effects, plan: Plan, options: Options
@@ -80,6 +84,10 @@ class Context:
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
         self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
+
+    @functools.cached_property
+    def sides(self) -> list[Side]:
+        return sides_of(self.plan.function)
 
     def tile(self, value: Value) -> Tile:
         tile = self.values[value]

@@ -35,8 +35,9 @@ class Steps(Division):
         self._ids.add(body.args[0])
         for op in body.ops:
             if op in self.products:
-                require([self.axes.get(op[side]) for side in ("lhs", "rhs")] == [1, 0])
-                require(op["lhs"].shape[1] >= _SHALLOWEST)
+                last = len(op.result.shape) - 1
+                require([self.axes.get(op[side]) for side in ("lhs", "rhs")] == [last, last - 1])
+                require(op["lhs"].shape[-1] >= _SHALLOWEST)
             elif op.name == "load_view_tko":
                 self._access(op)
             elif not self._passes_id(op) and not self.axes.keys().isdisjoint(op.inputs):
@@ -46,7 +47,7 @@ class Steps(Division):
 
     def most_doublings(self, depth: int) -> int:
         largest = max(value.tile.size * max(4, value.element.bytes) for value in self.axes)
-        step = max(op["lhs"].shape[1] for op in self.products)
+        step = max(op["lhs"].shape[-1] for op in self.products)
         return max(0, log2(min(depth // step, _LARGEST // largest)))
 
 

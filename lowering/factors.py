@@ -8,7 +8,7 @@ from tilejit.lowering.index import long_axes
 
 def load_behind(value: Value, axis: int) -> tuple[Op, int | None] | None:
     """The load, and the axis of its tile that this axis of the value is; None if its size is 1."""
-    along = axis if value.shape[axis] > 1 else None
+    along = axis % len(value.shape) if value.shape[axis] > 1 else None
     while (op := value.op) and op.name in ("ftof", "assume", "permute", "reshape"):
         source = op.inputs[0]
         if op.name == "reshape":
@@ -24,7 +24,7 @@ def load_behind(value: Value, axis: int) -> tuple[Op, int | None] | None:
 
 def load_along_depth(product: Op, factor: str) -> Op | None:
     """The load of "lhs" or "rhs", if its elements along K are adjacent."""
-    found = load_behind(product[factor], len(product.result.shape) - 1 - (factor == "rhs"))
+    found = load_behind(product[factor], -2 if factor == "rhs" else -1)
     if product.name != "mmaf" or not found or found[1] is None:
         return None
     view = found[0]["view"].view

@@ -9,6 +9,7 @@ from tilejit.lowering.abi import FEW_ROWS
 from tilejit.lowering.context import Context
 from tilejit.lowering.dots import Dot, dot_for
 from tilejit.lowering.factors import load_along_depth, load_behind
+from tilejit.lowering.plan import is_one_matrix
 
 _TURNED_ROWS = 32  # at most
 
@@ -23,9 +24,10 @@ def form_of(ctx: Context, op: Op, is_long: bool) -> Form:
     (m, n), k, lanes = op.result.shape[-2:], op["lhs"].shape[-1], ctx.b.target.lanes
     dot, load = dot_for(ctx.b.target, op), load_along_depth(op, "rhs")
     rows = min(m, ctx.options.few_rows) if is_long and ctx.options.few_rows else m
+    rows = rows if is_long else op.attrs.get("kept_rows", rows)
     if load and rows <= FEW_ROWS and min(n, k) >= lanes:
         return Form(crosswise_rows=rows)
-    if op.name != "mmaf" or len(op.result.shape) > 2:
+    if op.name != "mmaf" or not is_one_matrix(op.result):
         return Form(dot=dot)
     if not dot and n <= FEW_ROWS and m >= 4 * FEW_ROWS:
         return _for_few_columns(op, lanes)
@@ -38,11 +40,11 @@ def form_of(ctx: Context, op: Op, is_long: bool) -> Form:
 
 def _for_few_columns(op: Op, lanes: int) -> Form:
     """Turned, it has a few rows, and the kernels for those read their B just once."""
-    n, load = op.result.shape[1], load_along_depth(op, "lhs")
+    n, load = op.result.shape[-1], load_along_depth(op, "lhs")
     if not load:
-        return Form(turned=load_behind(op["lhs"], 0) is not None)
+        return Form(turned=load_behind(op["lhs"], -2) is not None)
     most = FEW_ROWS if _needs_no_conversion(op, "lhs", load) else FEW_ROWS // 2
-    return Form(True, n) if n <= most and op["lhs"].shape[1] >= lanes else Form()
+    return Form(True, n) if n <= most and op["lhs"].shape[-1] >= lanes else Form()
 
 
 def _needs_no_conversion(op: Op, factor: str, load: Op) -> bool:

@@ -18,6 +18,7 @@ from tilejit.lowering import (
     scans,
     values,
 )
+from tilejit.lowering.backlogs import open_backlogs
 from tilejit.lowering.bounds import Spans
 from tilejit.lowering.builder import Unit, V, safe_name
 from tilejit.lowering.context import Context, Options
@@ -58,10 +59,12 @@ def lower_kernel(
     for op in ctx.plan.hoisted:
         ctx.lower_op(op)
     ctx.spans.find_overlaps()
-    ctx.tallies = open_tallies(ctx)
+    ctx.tallies, ctx.backlogs = open_tallies(ctx), open_backlogs(ctx)
     _block_loop(ctx, function, grid)
     for tally in ctx.tallies.values():
         tally.close()
+    for backlog in ctx.backlogs.values():
+        backlog.close()
     b.ret()
     ctx.streams.emit()
 

@@ -46,7 +46,7 @@ def may_be_long(target: Target, op: Op) -> bool:
 
 def may_be_deep(target: Target, options: Options, op: Op) -> bool:
     """The kernel for a few rows cannot stop part of the way through a tile."""
-    may_be_thin = options.short_arrays or min(op.result.shape) <= abi.FEW_ROWS
+    may_be_thin = options.short_arrays or min(op.result.shape[-2:]) <= abi.FEW_ROWS
     return may_be_long(target, op) and not may_be_thin
 
 
@@ -78,7 +78,7 @@ class LongProduct:
         # end; columns likewise. These are the rows and columns that differ, and those computed.
         self.differing = [b.variable(b.i64(0 if is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
-        kept = [self._kept(result, bits) for bits in axis_bits(result.shape)]
+        kept = [self._kept(result, bits) for bits in axis_bits(result.shape[-2:])]
         self.kept = kept[::-1] if self.form.turned else kept
 
     def _kept(self, result: Value, bits: range) -> V:

@@ -15,8 +15,10 @@ from tilejit.lowering.elements import register_kind
 from tilejit.lowering.forms import Form, form_of
 from tilejit.lowering.index import ZERO, bits_of_value, log2
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.microkernel import multiply
+from tilejit.lowering.margins import has_margins, needed_depth, needed_sizes
+from tilejit.lowering.microkernel import multiply, spread
 from tilejit.lowering.pairs import admit, is_zero, operands_of, set_place, transposed
+from tilejit.lowering.plan import is_one_matrix
 from tilejit.lowering.products import PAIR, Call
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Tile, remap
@@ -44,8 +46,9 @@ def _multiply_once(
     scaled: tuple[Stored, Stored] | None,
 ) -> None:
     b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, form)
+    height = shape.m if form.turned else min(shape.m, op.attrs.get("kept_rows", shape.m))
     if shape.m <= abi.FEW_ROWS and right.row_stride is not None and not shape.crosswise:
-        shape = shape.for_few_rows().with_all_registers()
+        shape = shape.for_few_rows().with_all_registers(height)
     shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
@@ -53,7 +56,11 @@ def _multiply_once(
     in_place = b.const("i1", shape.thin or right.is_packed_already)
     set_place(pair, "b", right.place(in_place, False, buffers[1].touch()))
     pair["depth"] = shape.k
-    sizes, nothing = (b.i64(shape.m), b.i64(shape.n)), (b.const("ptr", 0),) * 2
+    sizes, nothing = (b.i64(height), b.i64(shape.n)), (b.const("ptr", 0),) * 2
+    if has_margins(shape) and not form.turned:
+        sizes = needed_sizes(ctx, op, shape, left, right, fresh)
+        pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
+        shape = shape._replace(stops_early=depth.known is None)
     call = Call(
         out.touch(),
         pair.pointer,
@@ -67,6 +74,8 @@ def _multiply_once(
     if caution:
         admit(caution, pair, left, right)
     multiply(b, shape, call, caution.take() if caution else None)
+    if (sizes[0].known, sizes[1].known) != (shape.m, shape.n):
+        spread(b, shape, out.touch(), *sizes)
     for buffer in (*buffers, *(scaled or ())):
         buffer.touch()
     for operand in (left, right):
@@ -76,9 +85,9 @@ def _multiply_once(
 
 def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] | None:
     """A matrix and a factor for each row, if the sums start as their product, as in attention."""
-    if not isinstance(initial, Map) or initial.name != "mulf" or len(op.result.shape) != 2:
+    if not isinstance(initial, Map) or initial.name != "mulf" or not is_one_matrix(op.result):
         return None
-    (m, n), attrs = op.result.shape, initial.attrs
+    (m, n), attrs = op.result.shape[-2:], initial.attrs
     plain = attrs["rounding_mode"] == "nearest_even" and not attrs["flush_to_zero"]
     if not plain or m <= abi.FEW_ROWS or initial.element is not t.F32:
         return None
@@ -96,7 +105,7 @@ def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, o
     if form.turned:
         out = ctx.new_tile(out.element, out.bits)
     if initial is not None and not fresh and not scaled:
-        write(ctx, transposed(initial, op.result.shape[1]) if form.turned else initial, out)
+        write(ctx, transposed(initial, op.result.shape[-1]) if form.turned else initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
     with ctx.b.loop(batches) as batch:
@@ -109,7 +118,7 @@ def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, o
         _multiply_once(ctx, op, form, left, right, matrix, fresh, scaled)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
-    return transposed(out, op.result.shape[0]) if form.turned else out
+    return transposed(out, op.result.shape[-2]) if form.turned else out
 
 
 def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:

@@ -182,7 +182,7 @@ class _Product:
         )
         following_strip = self.strip_of(following, self.column)
         first, end = top >> log2(unroll), b.i64(trips)
-        if shape.long and not shape.thin:
+        if shape.stops_early or (shape.long and not shape.thin):
             end = pair["depth"] + (unroll - 1) >> log2(unroll)
         if shape.parts > 1 and (shape.apart or shape.careful):
             end = end.intrinsic("smin", first + shape.step // unroll)

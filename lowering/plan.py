@@ -148,7 +148,7 @@ class Plan:
         ):
             (user,) = self.users[value]
             if user.name in _PRODUCTS:
-                return len(value.shape) == 2 and user["acc"] is not value
+                return is_one_matrix(value) and user["acc"] is not value
             if user.name not in ("ftof", "reshape", "permute", "assume", "bitcast"):
                 return False
             value = user.result
@@ -215,7 +215,7 @@ class Plan:
             step.name in (*_PRODUCTS, "addf")
             and self.block_of[step] is body
             and step.inputs.count(arg) == 1
-            and len(arg.shape) == 2
+            and is_one_matrix(arg)
             and arg.tile.size > 1
             and arg.element in (t.F32, t.F64, t.I32)  # f16 must round at every step
             and self.users[step.result] == [end]
@@ -255,6 +255,11 @@ class Plan:
 def is_movable(op: Op) -> bool:
     """Whether the op can neither fail nor depend on where it runs."""
     return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
+
+
+def is_one_matrix(value: Value) -> bool:
+    """It may be a batch of one."""
+    return len(value.shape) > 1 and value.shape[:-2] in ((), (1,))
 
 
 def without_reshaping(value: Value) -> Value:

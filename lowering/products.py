@@ -45,6 +45,7 @@ class Shape(NamedTuple):
     careful: bool = False  # the dot's slow form, which is exact for all operands
     parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
     crosswise: Crosswise | None = None
+    stops_early: bool = False  # at each pair's `depth`, as a long product always does
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
 
     @property
@@ -105,10 +106,11 @@ class Shape(NamedTuple):
     def for_few_rows(self) -> Shape:
         return self._replace(thin=True, rows=min(self.m, 4))
 
-    def with_all_registers(self) -> Shape:
+    def with_all_registers(self, height: int) -> Shape:
         """For a B that is never packed, so that its strips may have any width."""
-        wanted = min(self.n // self.lanes, FEWEST_SUMS // self.rows)
-        return self if self.by_slabs else self._replace(vectors=max(self.vectors, wanted))
+        rows = min(self.rows, height)
+        vectors = max(self.vectors, min(self.n // self.lanes, FEWEST_SUMS // rows))
+        return self if self.by_slabs else self._replace(rows=rows, vectors=vectors)
 
     def with_care(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates

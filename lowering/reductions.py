@@ -21,12 +21,12 @@ from tilejit.lowering.loops import (
     with_lanes,
     write,
 )
-from tilejit.lowering.separation import FOLDED_ROW_BITS
-from tilejit.lowering.stored import Stored
+from tilejit.lowering.separation import FOLDED_ROW_BITS, REGISTER
+from tilejit.lowering.stored import Spliced, Stored
 from tilejit.lowering.tails import tail_of, vectors_before
 from tilejit.lowering.tiles import Tile, Uniform
 
-_LONG_ROW_BITS, _SLAB_BITS, _CONTEST_BITS = 8, 3, 3
+_LONG_ROW_BITS, _SLAB_BITS, _CONTEST_BITS, _CONTEST_STEP_BITS = 8, 3, 3, 5
 
 
 @lowers("reduce")
@@ -56,6 +56,8 @@ def _compete(
 ) -> list[Stored]:
     """Each lane keeps its own winner, and the body then decides among the lanes."""
     b, across = ctx.b, vector_bits(ctx, tiles[0], along.stop, widest=4)
+    # Deciding among the lanes is dear, so a short row gets few.
+    across = min(across, max(body.widest, along.stop - _CONTEST_STEP_BITS))
     lanes, serial, rows = 1 << across, range(across, along.stop), range(along.stop, tiles[0].bits)
     finalists, tail = (
         [ctx.new_tile(x.element, across + len(rows)) for x in tiles],
@@ -99,6 +101,8 @@ def _accumulate(
     """Keep a running value in each lane, then fold the lanes that lie along the axis."""
     rows, register = range(along.stop, tile.bits), body.widest
     across = min(along.stop, vector_bits(ctx, tile, along.stop, widest))
+    if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
+        across = min(across, along.start)
     # With many rows, folding them together takes far fewer shuffles than one at a time.
     kept = min(across, max(along.start, register if len(rows) >= FOLDED_ROW_BITS else 0))
     columns, tail = range(across, along.start), tail_of(tile)
@@ -139,6 +143,8 @@ def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutra
     write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
     rest = [n for n in range(across, tile.bits) if n not in slab]
     with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile]) as index:
+        rows = next((leaf for leaf, _ in tile.leaves(index) if isinstance(leaf, Spliced)), None)
+        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(slab), rows)
         place = index[: along.start] + index[along.stop :]
         total = totals.vector(place, lanes)
         for row in range(1 << len(slab)):
@@ -187,6 +193,10 @@ def _pairwise(ctx: Context, body: Combiner, tiles: list[Stored], along: range) -
             result.put(lane_bits(result.bits), value)
         ctx.work += 8 * len(tiles) * len(along)
         return results
+    if along.start == 0 and len(along) <= body.widest <= tiles[0].bits - len(along):
+        results = [halve(tile, bits + 1 - len(along)) for tile in tiles]
+        _fold_short_rows(ctx, body, tiles, results)
+        return results
     with b.loop(len(along)) as level:
         vectors = (b.i64(1 << bits - across) >> level).intrinsic("smax", 1)
         with b.loop(vectors) as position:
@@ -202,3 +212,44 @@ def _pairwise(ctx: Context, body: Combiner, tiles: list[Stored], along: range) -
                 halve(tile, bits).put(index, value)
     ctx.work += 8 * len(tiles) << bits - across
     return [halve(tile, bits + 1 - len(along)) for tile in tiles]
+
+
+def _fold_short_rows(
+    ctx: Context, body: Combiner, tiles: list[Stored], results: list[Stored]
+) -> None:
+    """A register's worth of rows at a time, by the shuffles that take one instruction each."""
+    register, levels = body.widest, tiles[0].bits - results[0].bits
+    lanes, outer = 1 << register, results[0].bits - register
+
+    def picks(old: list[int], new: list[int], side: int = 0) -> list[int]:
+        """These name the bits of the tile's index that a lane's bits stand for."""
+        return [
+            sum(
+                (lane >> new.index(bit) & 1 if bit in new else side) << n
+                for n, bit in enumerate(old)
+            )
+            for lane in range(lanes)
+        ]
+
+    with ctx.b.loop(1 << outer) as position:
+        high, labels = bits_of_value(position, outer), list(range(register))
+        places = [
+            (*lane_bits(register), *bits_of_value(n, levels), *high) for n in range(1 << levels)
+        ]
+        vectors = [[tile.vector(place, lanes) for tile in tiles] for place in places]
+        for bit in range(levels):
+            old, new = (
+                [*labels, register + bit],
+                [register + bit if n == bit else n for n in labels],
+            )
+            labels = [*new[1::-1], *new[2:]] if labels[0] == bit else new
+            halves = [picks(old, labels, side) for side in (0, 1)]
+            vectors = [
+                body(
+                    *([x.shuffle(half, y) for x, y in zip(xs, ys, strict=True)] for half in halves)
+                )
+                for xs, ys in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+        for result, value in zip(results, vectors[0], strict=True):
+            result.put((*lane_bits(register), *high), value.shuffle(picks(labels, sorted(labels))))
+    ctx.work += 4 * len(tiles) << outer + levels

@@ -22,8 +22,8 @@ _UNCHANGED = (
 FOLDED_ROW_BITS = 2  # a reduction along this many rows or more takes one order, and fewer another
 _MOST_PASSES = 8
 _MOST_HALVINGS = 7  # block ids must still fit in an i32
-WIDEST_VECTOR = 64  # elements. Across fewer, the order of a reduction depends on their number
-REGISTER = 16  # with fewer columns, a product may run on other instructions
+# With fewer columns, a product may run on other instructions, and a reduction takes another order.
+REGISTER = 16
 
 
 class Inseparable(Exception):
@@ -120,6 +120,7 @@ class Separation(Division):
         self.grid_axis = grid_axis
         self.sides: list[int] = []  # the size of each side of a product that they divide
         self.may_widen = self._may_narrow = True
+        self.divides_batches = self._has_folds = False
         for _ in range(_MOST_PASSES):
             count = len(self.axes)
             self._visit(function.body, None, None)
@@ -131,7 +132,8 @@ class Separation(Division):
     def most_halvings(self) -> int:
         sizes = [value.shape[axis] for value, axis in self.axes.items()]
         sizes += [op["view"].view.tile[axis] for op, axis in self.accesses.items()]
-        halvings = min(log2(min(sizes)) - FOLDED_ROW_BITS, _MOST_HALVINGS)
+        kept_bits = 0 if self.divides_batches and not self._has_folds else FOLDED_ROW_BITS
+        halvings = min(log2(min(sizes)) - kept_bits, _MOST_HALVINGS)
         for side in self.sides:
             halvings = min(halvings, log2(side) - log2(REGISTER))
         return max(0, halvings) if self._may_narrow else 0
@@ -172,9 +174,10 @@ class Separation(Division):
         if (axis := self._divide_inputs(op)) is None:
             return
         shape, dim = op.inputs[0].shape, op.attrs["dim"]
-        require(dim != axis and math.prod(shape[min(dim, axis) + 1 :]) >= WIDEST_VECTOR)
+        require(dim > axis or (dim < axis and math.prod(shape[dim + 1 :]) >= REGISTER))
         self.may_widen &= dim < axis  # the order along a row depends on whether there are few
         self._may_narrow &= dim > axis
+        self._has_folds = True
         for result in op.results:
             self._mark(result, axis - (op.name == "reduce" and dim < axis))
 
@@ -182,8 +185,13 @@ class Separation(Division):
         if (axis := self._shared_axis(op.inputs)) is None:
             return
         rank = len(op.result.shape)
+        if axis < rank - 2:
+            self._divide_inputs(op)
+            self._mark(op.result, axis)
+            self.divides_batches, self.may_widen = True, False
+            return
         factor, other = (0, 1) if axis == rank - 2 else (1, 0)
-        require(axis >= rank - 2 and op.inputs[other] not in self.axes)
+        require(op.inputs[other] not in self.axes)
         require(op.result.shape[-1] >= REGISTER)
         self.operands[op, factor] = self.operands[op, 2] = axis
         self.sides.append(op.result.shape[axis])

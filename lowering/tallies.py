@@ -6,6 +6,7 @@ A thread adds them up privately, and commits the totals once for each chunk of b
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import Origin
@@ -77,20 +78,26 @@ class Tally:
                 self.start.cast("inttoptr", "ptr").offset(number, self.kind).update("add", total)
 
 
-def open_tallies(ctx: Context) -> dict[Op, Tally]:
+def unobserved_additions(ctx: Context) -> Iterator[tuple[Op, Origin]]:
+    """The atomic additions to an argument that no other op touches, whose results go unused."""
     ops = [op for op in ctx.plan.function.body.walk() if OPS[op.name].role == "memory"]
     users = Counter(origin for op in ops for origin in ctx.effects.origins_of(op))
-    tallies = {}
     for op in ops if None not in users else ():
         origin, *others = ctx.effects.origins_of(op)
         if (
             op.name == "atomic_rmw_tko"
-            and op.attrs["mode"] == "add"
-            and op["arg"].tile.size >= _SMALLEST_TILE
+            and op.attrs["mode"] in ("add", "addf")
             and not ctx.plan.users[op.result]
             and isinstance(origin, Value)
             and not others
             and users[origin] == 1
         ):
-            tallies[op] = Tally(ctx, op, origin)
-    return tallies
+            yield op, origin
+
+
+def open_tallies(ctx: Context) -> dict[Op, Tally]:
+    return {
+        op: Tally(ctx, op, origin)
+        for op, origin in unobserved_additions(ctx)
+        if op.attrs["mode"] == "add" and op["arg"].tile.size >= _SMALLEST_TILE
+    }

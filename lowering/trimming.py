@@ -11,9 +11,9 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
-from tilejit.lowering.index import long_axes
+from tilejit.lowering.index import log2, long_axes
 from tilejit.lowering.plan import synchronises
-from tilejit.lowering.separation import FOLDED_ROW_BITS, REGISTER, WIDEST_VECTOR, Division
+from tilejit.lowering.separation import FOLDED_ROW_BITS, REGISTER, Division
 from tilejit.lowering.widening import Appender, Rewriter
 
 Axis = tuple[Value, int]
@@ -34,16 +34,25 @@ def sides_of(function: Function) -> list[Side]:
     return _Linker(function).sides()
 
 
-def trimmed(function: Function, halvings: Sequence[tuple[Side, int]]) -> Function:
-    """Each tensor that a side's accesses touch must end within its new size.
+def trimmed(function: Function, lengths: dict[Side, int]) -> Function:
+    """Each tensor that a side's accesses touch must end within its length, a power of two.
 
-    Their first tile then loses only padding, and the others stay wholly outside.
+    Their first tile then loses only padding, and the others stay wholly outside. A product that
+    must stay taller gets the attribute `kept_rows`.
     """
-    return _Trimmer([(side, -times) for side, times in halvings if times]).function(function)
+    return _Trimmer(lengths).function(function)
 
 
 class _Trimmer(Rewriter):
+    def __init__(self, lengths: dict[Side, int]) -> None:
+        sizes = ((side, max(length, side.shortest)) for side, length in lengths.items())
+        super().__init__([(side, log2(size) - log2(side.size)) for side, size in sizes])
+        self.lengths = lengths
+
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
+        for side, length in self.lengths.items() if old.name == "mmaf" else ():
+            if length < side.shortest and side.axes.get(old.result) == len(old.result.shape) - 2:
+                new.attrs["kept_rows"] = length
         if tile := self.resized_tile(old):
             type = dataclasses.replace(old["view"].view, tile=tile)
             new.operands["view"] = [before.view_like(new["view"], type)]
@@ -143,8 +152,7 @@ class _Linker:
         source, dim = op.inputs[0], op.attrs["dim"]
         self._link_alike(op.inputs)
         for _, axis in _axes(source):
-            is_row = axis < dim and math.prod(source.shape[axis + 1 :]) >= WIDEST_VECTOR
-            floor = WIDEST_VECTOR if axis > dim else 1 << FOLDED_ROW_BITS if is_row else _WHOLE
+            floor = REGISTER if axis > dim else 1 << FOLDED_ROW_BITS if axis < dim else _WHOLE
             self._keep([(source, axis)], floor)
             for result in op.results if axis != dim or op.name == "scan" else ():
                 self._link((source, axis), (result, axis - (op.name == "reduce" and dim < axis)))

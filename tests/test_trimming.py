@@ -16,11 +16,11 @@ Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
 
 
-def check(monkeypatch, kernel, grid, args, out, expected, halvings, tolerance=0):
+def check(monkeypatch, kernel, grid, args, out, expected, lengths, tolerance=0):
     before, results = out.copy(), []
     compiled, *bound = bind_kernel(kernel, args)
     ready = compiled.make_launch((*grid, 1, 1)[:3], *bound)
-    assert sorted(filter(None, compiled.variants._trims.choose(ready, repeats=True))) == halvings
+    assert sorted(filter(None, compiled.variants._trims.choose(ready, repeats=True))) == lengths
     for engine, fewest_bytes in [("jit", 1 << 40), ("jit", 0), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         monkeypatch.setattr(widths, "FEWEST_BYTES", fewest_bytes)
@@ -40,22 +40,23 @@ def check(monkeypatch, kernel, grid, args, out, expected, halvings, tolerance=0)
 def test_products(dtype, sums, m, n, monkeypatch):
     a, b = normal(m, 70, dtype=dtype), normal(70, n, dtype=dtype)
     bias, out = normal(n, dtype=sums), np.zeros((m, n), sums)
-    sides = m, n if dtype is np.float32 else max(n, 16)
-    halvings = sorted(7 - (side - 1).bit_length() for side in sides if side < 64)
+    lengths = sorted(1 << (side - 1).bit_length() for side in (m, n) if side < 64)
     args, expected = (a, b, bias, out, 128, 128, 16), a.astype(float) @ b.astype(float) + bias
-    check(monkeypatch, linear, (2, 2), args, out, expected, halvings, 1e-3)
+    check(monkeypatch, linear, (2, 2), args, out, expected, lengths, 1e-3)
 
 
-@pytest.mark.parametrize(("queries", "halvings"), [(1, [5]), (7, [4]), (40, [1]), (65, [])])
+@pytest.mark.parametrize(
+    ("queries", "lengths"), [(1, [1]), (2, [2]), (7, [8]), (40, [64]), (65, [])]
+)
 @pytest.mark.parametrize("causal", [False, True])
-def test_attention_for_a_few_queries(queries, halvings, causal, monkeypatch):
+def test_attention_for_a_few_queries(queries, lengths, causal, monkeypatch):
     q, (k, v) = normal(1, 2, queries, 64) / 3, normal(2, 1, 2, 150, 64) / 3
     out, past = np.zeros_like(q), 150 - queries
     weights = np.exp2(q.astype(float) @ k.swapaxes(2, 3) / 8)
     weights = np.tril(weights, past) if causal else weights
     expected = weights / weights.sum(3, keepdims=True) @ v
     args = q, k, v, out, 0.125, past, causal, 128, 64, 64
-    check(monkeypatch, flash_attention_kernel, (1, 2), args, out, expected, halvings, 1e-5)
+    check(monkeypatch, flash_attention_kernel, (1, 2), args, out, expected, lengths, 1e-5)
 
 
 @ct.kernel
@@ -81,7 +82,7 @@ def mixing(x, out, WAY: ct.Constant[str]):
 
 
 WAYS = {
-    "positions": (lambda x, _: x + np.arange(16)[:, None], [3]),
+    "positions": (lambda x, _: x + np.arange(16)[:, None], [2]),
     "row sums": (lambda x, _: x + x.sum(1, keepdims=True), [2]),
     "column sums": (lambda x, _: x + x.sum(0), []),
     "a later tile": (lambda x, later: x + later, []),
@@ -95,8 +96,8 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_rows_that_reach_the_stored_ones_stay(way, monkeypatch):
     x, out = normal(32, 64).round(), np.zeros((2, 64), np.float32)
-    formula, halvings = WAYS[way]
-    check(monkeypatch, mixing, (1,), (x, out, way), out, formula(x[:16], x[16:])[:2], halvings)
+    formula, lengths = WAYS[way]
+    check(monkeypatch, mixing, (1,), (x, out, way), out, formula(x[:16], x[16:])[:2], lengths)
 
 
 def copier():
@@ -121,7 +122,7 @@ def test_each_launch_gets_its_own_length_and_its_own_fault(monkeypatch):
         out = np.zeros_like(x)
         kernel.launch(1, x, 1000, out, length)
         np.testing.assert_array_equal(out, np.where(np.arange(1000) < length, x, 0))
-    assert set(kernel.variants._trimmed) == {(8,), (3,)}
+    assert set(kernel.variants._trimmed) == {(4,), (128,)}
     with pytest.raises(tilejit.KernelError, match="out of bounds"):
         kernel.launch(1, x, 1001, out, 3)
 

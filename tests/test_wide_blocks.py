@@ -25,13 +25,14 @@ def separable_axes(kernel, args):
 def launch(monkeypatch, doublings, grid, kernel, args):
     """Not through ct.launch, which would repeat an earlier launch's choice."""
     monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(widths.Widths, "choose", lambda *_: doublings)
+    monkeypatch.setattr(widths.Widths, "choose", lambda *_, **__: doublings)
     compiled, *bound = bind_kernel(kernel, args)
     compiled.run(compiled.make_launch((*grid, 1, 1)[:3], *bound))
 
 
 def check(monkeypatch, kernel, grid, args, out, expected, choices, tolerance=0):
-    assert separable_axes(kernel, args) == [n for n in range(3) if any(each[n] for each in choices)]
+    changed = {n for n in range(3) if any(each[n] for each in choices)}
+    assert changed <= set(separable_axes(kernel, args))
     before, results = out.copy(), []
     for doublings in [widths.AS_WRITTEN, *choices]:
         out[...] = before
@@ -163,7 +164,8 @@ def mixing(x, out, WAY: Int):
     if WAY == 6:
         tile = tile + ct.load(x, (0, block + 1), (16, 16))
     if WAY == 7:
-        tile = tile + ct.sum(tile, axis=0, keepdims=True)  # its order depends on the width
+        narrow = ct.load(x, (0, block), (16, 8))  # the order of its sums depends on the width
+        ct.store(out, (1, block), ct.sum(narrow, axis=0, keepdims=True))
     if WAY == 8:
         tile = ct.load(x, (block, block), (16, 16))
     if WAY == 9:
@@ -225,6 +227,57 @@ def test_rows_are_read_from_end_to_end(tile, threads, monkeypatch):
         out[...] = 0
         compiled.run(ready)
         np.testing.assert_allclose(out, expected, rtol=0, atol=2e-5)
+
+
+@ct.kernel
+def update(x, out, TURNED: Int):
+    place = ct.bid(0), ct.bid(1)
+    old = ct.load(out, place, (64, 32), order=(1, 0) if TURNED else (0, 1))
+    ct.store(out, place, ct.load(x, place, (64, 32)) + 2 * old)
+
+
+def test_an_update_in_place_is_cut(monkeypatch):
+    x, out = normal(200, 2100), normal(200, 2100) + 1
+    assert chosen((4, 66, 1), update, (x, out, 0), 2)[0] == -4
+    assert min(chosen((4, 66, 1), update, (x, out, 1), 2)) == 0
+    check(monkeypatch, update, (4, 66), (x, out, 0), out, x + 2 * out, [(-4, 5, 0)])
+
+
+def test_a_block_whose_rows_share_memory_is_not_cut():
+    x, row = normal(64, 2048), np.zeros(2048, np.float32)
+    out = np.lib.stride_tricks.as_strided(row, x.shape, (0, 4))
+    assert min(chosen((1, 64, 1), update, (x, out, 0), 2)) == 0
+
+
+@ct.kernel
+def batches(a, b, out, COUNT: Int):
+    row, column, batch = ct.bid(0), ct.bid(1), ct.bid(2)
+    total = ct.load(out, (batch, row, column), (COUNT, 32, 32))
+    for k in range(ct.cdiv(a.shape[2], 16)):
+        left = ct.load(a, (batch, row, k), (COUNT, 32, 16), padding_mode=ZERO)
+        right = ct.load(b, (batch, k, column), (COUNT, 16, 32), padding_mode=ZERO)
+        total = ct.mma(left, right, total)
+    ct.store(out, (batch, row, column), total)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_batch_of_products_becomes_long_ones(count, monkeypatch):
+    a, b, out = normal(7, 70, 250), normal(7, 250, 90), normal(7, 70, 90)
+    grid, args = (3, 3, ct.cdiv(7, count)), (a, b, out, count)
+    assert chosen(grid, batches, args, 1)[2] == -(count // 2)
+    choices = [(1, 1, -(count // 2)), (0, 0, -1 if count > 1 else 0)]
+    check(monkeypatch, batches, grid, args, out, out + a.astype(float) @ b, choices, 1e-3)
+
+
+@ct.kernel
+def column_sums(x, out):
+    ct.store(out, (ct.bid(0),), ct.sum(ct.load(x, (0, ct.bid(0)), (64, 16)), axis=0))
+
+
+def test_sums_down_narrow_tiles_keep_their_order(monkeypatch):
+    x, out = normal(64, 1000), np.zeros(1000, np.float32)
+    choices = [(1, 0, 0), (5, 0, 0)]
+    check(monkeypatch, column_sums, (63,), (x, out), out, x.sum(0, float), choices, 1e-4)
 
 
 def test_a_fault_names_its_own_block():

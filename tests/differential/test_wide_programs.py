@@ -113,7 +113,7 @@ def agrees(kernel, text, grid):
 
 
 def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
-    def search(self, grid, threads, thin):
+    def search(self, grid, threads, thin, may_cut):
         doublings = [0, 0, 0]
         for axis, found in self.separations.items():
             halvings = found.most_halvings()

@@ -178,13 +178,13 @@ class Variants:
         return Trims(self.function, self.effects)
 
     def _fitted(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
-        halvings = () if _is_small(launch) else self._trims.choose(launch, repeats=not specialize)
-        if not any(halvings):
+        lengths = () if _is_small(launch) else self._trims.choose(launch, repeats=not specialize)
+        if not any(lengths):
             return self._resized(launch, check, specialize)
-        if halvings not in self._trimmed:
-            function, rewrites = self._trims.function(halvings), (*self._rewrites, halvings)
-            self._trimmed[halvings] = Variants(self.module, function, Effects(function), rewrites)
-        return self._trimmed[halvings]._resized(launch, check, specialize)
+        if lengths not in self._trimmed:
+            function, rewrites = self._trims.function(lengths), (*self._rewrites, lengths)
+            self._trimmed[lengths] = Variants(self.module, function, Effects(function), rewrites)
+        return self._trimmed[lengths]._resized(launch, check, specialize)
 
     def _resized(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
         threads = 1 if self.effects.prints else settings.num_threads()
@@ -193,13 +193,15 @@ class Variants:
         if min(doublings) >= 0:
             return build(launch, doublings)
         # A block that is cut up loses the order between its loads and stores, so a repeat whose
-        # arrays overlap runs as written.
+        # arrays overlap keeps its blocks whole.
         builtin = functools.cache(functools.partial(build, _without_owners(launch)))
         overlaps = self._overlapping_distances(launch)
 
+        uncut = self._widths.choose(launch, threads, may_cut=False)
+
         def run(*words: int) -> None:
             overlap = any(least < words[j] - words[i] < most for i, j, least, most in overlaps)
-            builtin(widths.AS_WRITTEN if overlap else doublings)(*words)
+            builtin(uncut if overlap else doublings)(*words)
 
         return run
 

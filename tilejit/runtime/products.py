@@ -22,7 +22,7 @@ class Products:
         loops = product_loops(plan).values()
         self._loads = [access for steps in loops for access in steps.accesses.items()]
         products = filter(None, plan.long_products.values())
-        self._lefts = [load_behind(op["lhs"], 0) for op in products if load_along_depth(op, "rhs")]
+        self._lefts = [load_behind(op["lhs"], -2) for op in products if load_along_depth(op, "rhs")]
 
     def few_rows(self, launch: Launch) -> int:
         """A power of two that covers the rows of each product with a transposed B; 0 if many."""

@@ -37,14 +37,21 @@ class Tensors:
 
     def length(self, access: Op, axis: int, launch: Launch, repeats: bool = False) -> int:
         """Of a tensor, along this axis of a tile; 0 if it is unknown, or may leave its array."""
+        memory = self._memory(access, launch, repeats)
+        return memory.shape[access["view"].view.dim_map[axis]] if memory else 0
+
+    def may_repeat(self, access: Op, launch: Launch) -> bool:
+        """Whether its tensor may hold an element twice."""
+        memory = self._memory(access, launch, repeats=False)
+        return not memory or _may_overlap_itself(memory)
+
+    def _memory(self, access: Op, launch: Launch, repeats: bool) -> Buffer | None:
         tiling = access["view"].op
         tensor = tiling["tensor_view"].op if tiling else None
         if tensor is None or tensor.name != "make_tensor_view":
-            return 0
+            return None
         memory = self.inside_its_array(tensor, launch)
-        if not memory or (repeats and not self._is_own(tensor, launch)):
-            return 0
-        return memory.shape[access["view"].view.dim_map[axis]]
+        return memory if memory and (not repeats or self._is_own(tensor, launch)) else None
 
     def are_like_pointers(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
         """Whether lifted views, each written or not, give what their pointers would."""

@@ -48,7 +48,8 @@ class Widths:
         loads = (op for op in ops if op.name == "load_view_tko")
         rereads = [op for op in loads if effects.origins_of(op) & effects.written.keys()]
         # The parts of a block run in no order, so none may touch what another writes.
-        self._may_cut = not rereads and len(stores) == len(effects.written)
+        own = all(any(_is_same_tile(load, store) for store in stores) for load in rereads)
+        self._may_cut, self._stores = own and len(stores) == len(effects.written), stores
         self.separations: dict[int, Separation] = {}
         for number in range(3):
             with contextlib.suppress(Inseparable):
@@ -63,12 +64,13 @@ class Widths:
             for old in self.separations.values()
         )
 
-    def choose(self, launch: Launch, threads: int) -> Doublings:
-        best = (
-            self._best(launch.grid, threads, may_have_few_rows(launch))
-            if self.separations
-            else AS_WRITTEN
-        )
+    def choose(self, launch: Launch, threads: int, may_cut: bool = True) -> Doublings:
+        if not self.separations:
+            return AS_WRITTEN
+        search = functools.partial(self._best, launch.grid, threads, may_have_few_rows(launch))
+        best = search(may_cut and self._may_cut)
+        if min(best) < 0 and any(self._tensors.may_repeat(op, launch) for op in self._stores):
+            best = search(False)
         # A fault must name the very block that made it.
         return best if any(best) and self._tensors.lie_inside(launch) else AS_WRITTEN
 
@@ -81,10 +83,10 @@ class Widths:
         has_steps = launch.grid[number] > doubled(1, doublings[number])
         return number if number and has_steps and self._tensors.lie_inside(launch) else 0
 
-    def _search(self, grid: Grid, threads: int, thin: bool) -> Doublings:
+    def _search(self, grid: Grid, threads: int, thin: bool, may_cut: bool) -> Doublings:
         times = {}
         for choice in itertools.product(
-            *(self._options(number, grid, threads, thin) for number in range(3))
+            *(self._options(number, grid, threads, thin, may_cut) for number in range(3))
         ):
             doublings = tuple(count for count, _ in choice)
             sizes = zip(grid, doublings, strict=True)
@@ -95,13 +97,15 @@ class Widths:
         fitting = (each for each in sorted(better, key=times.__getitem__) if self._fits(each, thin))
         return next(fitting, AS_WRITTEN)
 
-    def _options(self, number: int, grid: Grid, threads: int, thin: bool) -> list[Option]:
+    def _options(
+        self, number: int, grid: Grid, threads: int, thin: bool, may_cut: bool
+    ) -> list[Option]:
         if not (found := self.separations.get(number)):
             return [(0, 0)]
         accesses = found.accesses.items()
         walked = [_tile(op)[axis] for op, axis in accesses if self._walks_rows(op, axis)]
         halvings = log2(max(walked, default=1)) - log2(_WALKED_ROWS)
-        if self._may_cut and 0 < halvings <= found.most_halvings():
+        if may_cut and 0 < halvings <= found.most_halvings():
             return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
         row = _shortest_row(found)
         # A product that other blocks share reads packed tiles, so its rows do not matter.
@@ -114,9 +118,10 @@ class Widths:
         most = min(most, (grid[number] - 1).bit_length())
         # With too few blocks for the threads, some would idle.
         wanted = (_BLOCKS_EACH * (threads - 1) // math.prod(grid)).bit_length()
-        least = -min(wanted, found.most_halvings()) if self._may_cut else 0
-        if self._may_cut and not (row or found.sides) and len(self.separations) > 1:
-            # A few rows are read in order, and leave room for longer ones.
+        least = -min(wanted, found.most_halvings()) if may_cut else 0
+        counts_rows = not (row or found.sides) and len(self.separations) > 1
+        if may_cut and (counts_rows or found.divides_batches):
+            # A few rows are read in order, and a single matrix can be a long product.
             halvings = found.most_halvings()
             return [(0, _MANY_ROWS_OVERHEAD * (halvings > 0)), (-halvings, 0)]
         counts = range(least, most + 1)
@@ -147,6 +152,18 @@ class Widths:
             size <= (_LARGEST_STORED if value in self._stored else _LARGEST)
             for value, size in sizes.items()
         )
+
+
+def _is_same_tile(load: Op, store: Op) -> bool:
+    """As in an update in place."""
+
+    def place(op: Op) -> object:
+        tiling, view = op["view"].op, op["view"].view
+        index = [*map(without_assumptions, op.operands["index"])]
+        tensor = tiling["tensor_view"].op if tiling else None
+        return tensor.inputs if tensor else op, view.tensor, view.tile, view.dim_map, index
+
+    return place(load) == place(store)
 
 
 def _shortest_row(found: Separation) -> int:
