@@ -17,7 +17,7 @@ from tilejit.lowering.wishes import LINE
 
 _PAGE = 4096  # rows a multiple of this apart share the L1 cache's sets
 _PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
-_AHEAD = 4096  # bytes to prefetch
+_AHEAD, _JUST_AHEAD = 4096, 256  # bytes to prefetch
 
 
 def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
@@ -49,6 +49,11 @@ class _Reader:
     def column(self, j: int) -> V:
         """Frozen, or LLVM would keep a pointer for each column, and run out of registers."""
         return self._bases[j // 4].get().frozen().offset(self._offsets[j % 4])
+
+    def fetch_just_ahead(self, trip: V) -> None:
+        """Four trips read a line of each column, so each fetches for a quarter of them."""
+        for base in self._bases:
+            trip.b.prefetch(base.get().frozen().offset((trip & 3) * self.stride + _JUST_AHEAD))
 
     def advance(self, size: int) -> None:
         for base in self._bases:
@@ -101,6 +106,8 @@ def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader
         if not shape.long:
             _fetch_ahead(shape, readers[0], size, first, step)
         for reader in readers:
+            if shape.long:
+                reader.fetch_just_ahead(first >> log2(step))
             pieces = [reader.column(j).load(word, side) for j in range(lanes)]
             turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
             vectors = [term for words in turned for term in _terms(words, source)]
