@@ -12,16 +12,18 @@ from tilejit.lowering.separation import constant_of, without_assumptions
 class Tensors:
     def __init__(self, function: Function, effects: Effects) -> None:
         self._parameters, self._pointers = function.body.args, effects.pointer_parameters
-        self._views = [op for op in function.body.walk() if op.name == "make_tensor_view"]
+        views = (op for op in function.body.walk() if op.name == "make_tensor_view")
+        self._inputs = {op: list(map(without_assumptions, op.inputs)) for op in views}
+        self._numbers = {value: number for number, value in enumerate(self._parameters)}
 
     def lie_inside(self, launch: Launch) -> bool:
         """If so, no access to a view can fault."""
-        return all(self.inside_its_array(op, launch) for op in self._views)
+        return all(self.inside_its_array(op, launch) for op in self._inputs)
 
     def inside_its_array(self, op: Op, launch: Launch) -> Buffer | None:
         """The memory that a `make_tensor_view` describes, if that is known and in bounds."""
-        type, base = op.result.type, without_assumptions(op["base"])
-        given = [self._number(without_assumptions(value), launch) for value in op.inputs[1:]]
+        type, (base, *sizes) = op.result.type, self._inputs[op]
+        given = [self._number(value, launch) for value in sizes]
         if base not in self._pointers or None in given:
             return None
         assert isinstance(type, t.TensorView)
@@ -31,9 +33,14 @@ class Tensors:
             for sizes in (type.shape, type.strides)
         )
         size = type.element.bytes
-        view = buffer._replace(shape=shape, strides=tuple(n * size for n in strides), itemsize=size)
+        strides = tuple(n * size for n in strides)
+        if min(shape, default=1) <= 0:
+            return None
+        if (shape, strides, size) == (buffer.shape, buffer.strides, buffer.itemsize):
+            return buffer
+        view = buffer._replace(shape=shape, strides=strides, itemsize=size)
         (low, high), (start, end) = view.span, buffer.span
-        return view if min(shape, default=1) > 0 and start <= low and high <= end else None
+        return view if start <= low and high <= end else None
 
     def length(self, access: Op, axis: int, launch: Launch, repeats: bool = False) -> int:
         """Of a tensor, along this axis of a tile; 0 if it is unknown, or may leave its array."""
@@ -67,16 +74,16 @@ class Tensors:
 
     def _is_own(self, op: Op, launch: Launch) -> bool:
         """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
-        base, *sizes = map(without_assumptions, op.inputs)
-        first = self._parameters.index(base) + 1
+        base, *sizes = self._inputs[op]
+        first = self._numbers[base] + 1
         own = self._parameters[
             first : first + 2 * len(launch.buffers[self._pointers.index(base)].shape)
         ]
         return all(value in own or constant_of(value) is not None for value in sizes)
 
     def _number(self, value: Value, launch: Launch) -> int | None:
-        if value in self._parameters:
-            return t.to_signed(launch.values[self._parameters.index(value)], value.element.bits)
+        if value in self._numbers:
+            return t.to_signed(launch.values[self._numbers[value]], value.element.bits)
         return constant_of(value)
 
 
