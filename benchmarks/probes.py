@@ -101,6 +101,8 @@ def two_threads(threads: int, effort: Effort) -> Iterator[Verdict]:
         gemm(a, b, out)
 
     if threads >= 2:
+        # A turn is a single call here, and on two threads it needs both cores to be quiet.
+        effort = effort._replace(rounds=4 * effort.rounds)
         times = _over(partial(product, 1), partial(product, 2), effort)
         yield Verdict("2048³ matmul, one thread's time over two's", at_least=1.8, **times)
 

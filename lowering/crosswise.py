@@ -130,9 +130,9 @@ def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) 
 
 def _terms(words: V, source: Crosswise) -> Iterator[V]:
     """The factors in each word, in order."""
-    element = source.element
-    for shift in range(0, words.bits, element.bits):
-        bits = (words.as_int() >> shift).resize(f"i{element.bits}")
+    element, width = source.element, 8 * source.element.bytes
+    for shift in range(0, words.bits, width):
+        bits = (words.as_int() >> shift).resize(f"i{width}")
         value = from_stored(bits.bitcast(stored_kind(element)), element)
         for convert in source.conversions:
             value = convert(value)

@@ -23,8 +23,7 @@ class Form(NamedTuple):
 def form_of(ctx: Context, op: Op, is_long: bool) -> Form:
     (m, n), k, lanes = op.result.shape[-2:], op["lhs"].shape[-1], ctx.b.target.lanes
     dot, load = dot_for(ctx.b.target, op), load_along_depth(op, "rhs")
-    rows = min(m, ctx.options.few_rows) if is_long and ctx.options.few_rows else m
-    rows = rows if is_long else op.attrs.get("kept_rows", rows)
+    rows = min(m, (ctx.options.few_rows if is_long else op.attrs.get("kept_rows")) or m)
     if load and rows <= FEW_ROWS and min(n, k) >= lanes:
         return Form(crosswise_rows=rows)
     if op.name != "mmaf" or not is_one_matrix(op.result):

@@ -21,6 +21,7 @@ from tilejit.lowering.loops import (
     with_lanes,
     write,
 )
+from tilejit.lowering.pairwise import pairwise
 from tilejit.lowering.separation import FOLDED_ROW_BITS, REGISTER
 from tilejit.lowering.stored import Spliced, Stored
 from tilejit.lowering.tails import tail_of, vectors_before
@@ -46,7 +47,7 @@ def _reduce(ctx: Context, op: Op) -> None:
             quick = body.extremum() is not None and tile.cost <= CHEAP and len(along) > register + 1
             tiles = [(_extremum if quick else _accumulate)(ctx, body, tile, along, neutral)]
         else:
-            tiles = list(_pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
+            tiles = list(pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
     for result, tile in zip(op.results, tiles, strict=True):
         define(ctx, result, tile)
 
@@ -75,7 +76,7 @@ def _compete(
                 leader.set(won.select(tile.vector(index, lanes), leader.get()))
         for finalist, leader in zip(finalists, leaders, strict=True):
             finalist.put((*lane_bits(across), *outer[along.stop :]), leader.get())
-    return _pairwise(ctx, body, finalists, range(across))
+    return pairwise(ctx, body, finalists, range(across))
 
 
 def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Stored:
@@ -131,7 +132,7 @@ def _accumulate(
             (value,) = body(*([value.shuffle(half)] for half in halves))
         partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)
     if kept > along.start:
-        return _pairwise(ctx, body, [partial], range(along.start, kept))[0]
+        return pairwise(ctx, body, [partial], range(along.start, kept))[0]
     return partial
 
 
@@ -170,86 +171,3 @@ def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> l
         for half, value in zip(halves, values, strict=True):
             half.put(tuple(index[n] for n in others), value)
     return halves
-
-
-def _pairwise(ctx: Context, body: Combiner, tiles: list[Stored], along: range) -> list[Stored]:
-    """Combine neighbours, in place, until the axis is gone. This keeps the operands' order."""
-    if not along:
-        return tiles
-    b, bits = ctx.b, tiles[0].bits - 1
-    across = min(body.widest, bits)
-
-    def halve(tile: Stored, count: int) -> Stored:
-        return Stored(tile.pointer, tile.element, tile.strides[:count], tile.buffers)
-
-    if body.widest and tiles[0].bits <= body.widest + 2:  # a few registers hold it all
-        values = [tile.vector(lane_bits(tile.bits), 1 << tile.bits) for tile in tiles]
-        for _ in along:
-            lanes = range(values[0].lanes)
-            sides = ([n for n in lanes if n >> along.start & 1 == side] for side in (0, 1))
-            values = body(*([value.shuffle(side) for value in values] for side in sides))
-        results = [halve(tile, bits + 1 - len(along)) for tile in tiles]
-        for result, value in zip(results, values, strict=True):
-            result.put(lane_bits(result.bits), value)
-        ctx.work += 8 * len(tiles) * len(along)
-        return results
-    if along.start == 0 and len(along) <= body.widest <= tiles[0].bits - len(along):
-        results = [halve(tile, bits + 1 - len(along)) for tile in tiles]
-        _fold_short_rows(ctx, body, tiles, results)
-        return results
-    with b.loop(len(along)) as level:
-        vectors = (b.i64(1 << bits - across) >> level).intrinsic("smax", 1)
-        with b.loop(vectors) as position:
-            index = (*lane_bits(across), *bits_of_value(position, bits - across))
-            earlier, later = (
-                [
-                    tile.vector((*index[: along.start], side, *index[along.start :]), 1 << across)
-                    for tile in tiles
-                ]
-                for side in (ZERO, ONE)
-            )
-            for tile, value in zip(tiles, body(earlier, later), strict=True):
-                halve(tile, bits).put(index, value)
-    ctx.work += 8 * len(tiles) << bits - across
-    return [halve(tile, bits + 1 - len(along)) for tile in tiles]
-
-
-def _fold_short_rows(
-    ctx: Context, body: Combiner, tiles: list[Stored], results: list[Stored]
-) -> None:
-    """A register's worth of rows at a time, by the shuffles that take one instruction each."""
-    register, levels = body.widest, tiles[0].bits - results[0].bits
-    lanes, outer = 1 << register, results[0].bits - register
-
-    def picks(old: list[int], new: list[int], side: int = 0) -> list[int]:
-        """These name the bits of the tile's index that a lane's bits stand for."""
-        return [
-            sum(
-                (lane >> new.index(bit) & 1 if bit in new else side) << n
-                for n, bit in enumerate(old)
-            )
-            for lane in range(lanes)
-        ]
-
-    with ctx.b.loop(1 << outer) as position:
-        high, labels = bits_of_value(position, outer), list(range(register))
-        places = [
-            (*lane_bits(register), *bits_of_value(n, levels), *high) for n in range(1 << levels)
-        ]
-        vectors = [[tile.vector(place, lanes) for tile in tiles] for place in places]
-        for bit in range(levels):
-            old, new = (
-                [*labels, register + bit],
-                [register + bit if n == bit else n for n in labels],
-            )
-            labels = [*new[1::-1], *new[2:]] if labels[0] == bit else new
-            halves = [picks(old, labels, side) for side in (0, 1)]
-            vectors = [
-                body(
-                    *([x.shuffle(half, y) for x, y in zip(xs, ys, strict=True)] for half in halves)
-                )
-                for xs, ys in zip(vectors[::2], vectors[1::2], strict=True)
-            ]
-        for result, value in zip(results, vectors[0], strict=True):
-            result.put((*lane_bits(register), *high), value.shuffle(picks(labels, sorted(labels))))
-    ctx.work += 4 * len(tiles) << outer + levels

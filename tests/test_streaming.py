@@ -234,3 +234,11 @@ def test_only_amds_cpus_bypass_their_caches(cpu, bypasses):
     kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
     assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
     assert ("movnt" in assembly) == bypasses
+
+
+@pytest.mark.parametrize(("cpu", "size"), [("znver3", 32), ("skylake-avx512", 64)])
+def test_the_stack_is_aligned_for_spilled_vectors(cpu, size):
+    x = whole_numbers(8, 8)
+    kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
+    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
+    assert f"$-{size}, %rsp" in assembly or f"rsp, -{size}" in assembly

@@ -6,6 +6,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
+from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.runtime import widths  # noqa: E402
 
@@ -278,6 +279,15 @@ def test_sums_down_narrow_tiles_keep_their_order(monkeypatch):
     x, out = normal(64, 1000), np.zeros(1000, np.float32)
     choices = [(1, 0, 0), (5, 0, 0)]
     check(monkeypatch, column_sums, (63,), (x, out), out, x.sum(0, float), choices, 1e-4)
+
+
+def test_attention_with_small_tiles_is_merged(monkeypatch):
+    q, k, v = normal(3, 1, 2, 300, 64) / 3
+    out, weights = np.zeros_like(q), np.exp2(q.astype(float) @ k.swapaxes(2, 3) / 8)
+    args = q, k, v, out, 0.125, 0, False, 16, 32, 64
+    assert chosen((19, 2, 1), flash_attention_kernel, args, 1) == (2, 0, 0)
+    expected = weights / weights.sum(3, keepdims=True) @ v
+    check(monkeypatch, flash_attention_kernel, (19, 2), args, out, expected, [(2, 0, 0)], 1e-5)
 
 
 def test_a_fault_names_its_own_block():

@@ -196,7 +196,6 @@ class Variants:
         # arrays overlap keeps its blocks whole.
         builtin = functools.cache(functools.partial(build, _without_owners(launch)))
         overlaps = self._overlapping_distances(launch)
-
         uncut = self._widths.choose(launch, threads, may_cut=False)
 
         def run(*words: int) -> None:

@@ -24,6 +24,7 @@ FEWEST_BYTES = 256 << 10  # less takes microseconds, and is not worth a variant 
 _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10  # bytes in a tile
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
+_LONGEST_FOLDED_SIDE = 64  # as in attention, whose softmax skips no padded rows
 _ROWS, _THIN_PRODUCT_ROWS = (256, 4096), (1024, 8192)  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
@@ -108,9 +109,15 @@ class Widths:
         if may_cut and 0 < halvings <= found.most_halvings():
             return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
         row = _shortest_row(found)
+        counts_rows = not (row or found.sides) and len(self.separations) > 1
+        if may_cut and (counts_rows or found.divides_batches):
+            # A few rows are read in order, and a single matrix can be a long product.
+            halvings = found.most_halvings()
+            return [(0, _MANY_ROWS_OVERHEAD * (halvings > 0)), (-halvings, 0)]
         # A product that other blocks share reads packed tiles, so its rows do not matter.
         if found.sides and (not row or math.prod(grid) > grid[number]):
-            size, overhead, longest = min(found.sides), _SIDE_OVERHEAD, _LONGEST_SIDE
+            size, overhead = min(found.sides), _SIDE_OVERHEAD
+            longest = _LONGEST_FOLDED_SIDE if found.has_folds else _LONGEST_SIDE
         else:
             overhead, longest = _THIN_PRODUCT_ROWS if found.sides and thin else _ROWS
             size = row or longest
@@ -118,13 +125,7 @@ class Widths:
         most = min(most, (grid[number] - 1).bit_length())
         # With too few blocks for the threads, some would idle.
         wanted = (_BLOCKS_EACH * (threads - 1) // math.prod(grid)).bit_length()
-        least = -min(wanted, found.most_halvings()) if may_cut else 0
-        counts_rows = not (row or found.sides) and len(self.separations) > 1
-        if may_cut and (counts_rows or found.divides_batches):
-            # A few rows are read in order, and a single matrix can be a long product.
-            halvings = found.most_halvings()
-            return [(0, _MANY_ROWS_OVERHEAD * (halvings > 0)), (-halvings, 0)]
-        counts = range(least, most + 1)
+        counts = range(-min(wanted, found.most_halvings()) if may_cut else 0, most + 1)
         return [(count, overhead / size * (2.0**-count - 2.0**-most)) for count in counts]
 
     def _walks_rows(self, op: Op, across: int) -> bool:
@@ -145,9 +146,8 @@ class Widths:
                 size = sizes.get(value, value.tile.size * value.element.bytes)
                 sizes[value] = doubled(size, doublings[number])
         if any(found.sides for found in self.separations.values()):
-            return (
-                max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT << thin
-            )  # few rows read B in place
+            # A few rows read B in place.
+            return max(sizes.values(), default=0) <= _LARGEST_IN_PRODUCT << thin
         return all(
             size <= (_LARGEST_STORED if value in self._stored else _LARGEST)
             for value, size in sizes.items()
