@@ -120,7 +120,7 @@ class Separation(Division):
         self.grid_axis = grid_axis
         self.sides: list[int] = []  # the size of each side of a product that they divide
         self.may_widen = self._may_narrow = True
-        self.divides_batches = self.has_folds = False
+        self.divides_batches = self.folds_rows = False
         for _ in range(_MOST_PASSES):
             count = len(self.axes)
             self._visit(function.body, None, None)
@@ -132,7 +132,7 @@ class Separation(Division):
     def most_halvings(self) -> int:
         sizes = [value.shape[axis] for value, axis in self.axes.items()]
         sizes += [op["view"].view.tile[axis] for op, axis in self.accesses.items()]
-        kept_bits = 0 if self.divides_batches and not self.has_folds else FOLDED_ROW_BITS
+        kept_bits = 0 if self.divides_batches and not self.folds_rows else FOLDED_ROW_BITS
         halvings = min(log2(min(sizes)) - kept_bits, _MOST_HALVINGS)
         for side in self.sides:
             halvings = min(halvings, log2(side) - log2(REGISTER))
@@ -178,7 +178,7 @@ class Separation(Division):
         # The order along a row depends on whether there are few.
         self.may_widen &= dim < axis or shape[axis] >= 1 << FOLDED_ROW_BITS
         self._may_narrow &= dim > axis
-        self.has_folds = True
+        self.folds_rows |= dim > axis
         for result in op.results:
             self._mark(result, axis - (op.name == "reduce" and dim < axis))
 

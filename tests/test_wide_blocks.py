@@ -116,6 +116,15 @@ def test_many_walked_rows_are_cut_into_fewer(monkeypatch):
 
 
 @ct.kernel
+def row_sums(x, out):
+    ct.store(out, (ct.bid(0),), ct.sum(ct.load(x, (ct.bid(0), 0), (4, 256)), axis=1))
+
+
+def test_rows_are_not_merged_for_the_sake_of_their_sums():
+    assert chosen((256, 1, 1), row_sums, (normal(1024, 256), normal(1024)), 2) == widths.AS_WRITTEN
+
+
+@ct.kernel
 def fold_rows(x, out):
     partial = ct.zeros((16, 128), ct.float32)
     for k in range(ct.cdiv(x.shape[1], 128)):

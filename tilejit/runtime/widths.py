@@ -115,12 +115,12 @@ class Widths:
             halvings = found.most_halvings()
             return [(0, _MANY_ROWS_OVERHEAD * (halvings > 0)), (-halvings, 0)]
         # A product that other blocks share reads packed tiles, so its rows do not matter.
-        if found.sides and (not row or math.prod(grid) > grid[number]):
+        if found.sides and (not row or found.folds_rows or math.prod(grid) > grid[number]):
             size, overhead = min(found.sides), _SIDE_OVERHEAD
-            longest = _LONGEST_FOLDED_SIDE if found.has_folds else _LONGEST_SIDE
+            longest = _LONGEST_FOLDED_SIDE if found.folds_rows else _LONGEST_SIDE
         else:
             overhead, longest = _THIN_PRODUCT_ROWS if found.sides and thin else _ROWS
-            size = row or longest
+            size = longest if found.folds_rows else row or longest
         most = log2(max(1, longest // size)) if found.may_widen else 0
         most = min(most, (grid[number] - 1).bit_length())
         # With too few blocks for the threads, some would idle.
