@@ -65,6 +65,8 @@ class Shape(NamedTuple):
     def depth(self) -> int:
         """How many pairs go through the registers at a time."""
         row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
+        if self.has_narrow_strips and self.k < 64:  # many short pieces crowd the same cache sets
+            row_bytes //= 2
         if self.dot:  # at this speed, B must come from the L1 cache
             row_bytes = _DEPTH_BYTES // 4
         return max(1, row_bytes // self.size // self.k)

@@ -1,5 +1,6 @@
 import ctypes
 import ctypes.util
+import gc
 import multiprocessing
 import os
 import platform
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -227,3 +229,18 @@ def test_memory_stays_flat():
     text, _ = process.communicate()
     print(text)
     assert [int(growth) < 2 << 20 for growth in text.split()] == [True, True], text
+
+
+def test_a_launch_is_repeated_only_for_the_same_arrays_and_keeps_none():
+    kernel = tilejit.compile(Path(__file__).parents[1] / "examples" / "triton_add.mlir")
+    x, out = np.arange(1000, dtype=np.float32), np.zeros(1000, np.float32)
+    for _ in range(2):
+        x += 1
+        kernel.launch(1, x, x, out, 1000)
+        np.testing.assert_array_equal(out, 2 * x)
+    with pytest.raises(tilejit.KernelError, match="out of bounds"):
+        kernel.launch(1, x, x[:999], out, 1000)
+    alive = weakref.ref(out)
+    del out
+    gc.collect()
+    assert alive() is None

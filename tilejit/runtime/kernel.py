@@ -41,6 +41,7 @@ class Kernel:
                 message = f"this writes @{variable.name}, which is constant"
                 raise VerifyError(message, self.effects.written[variable.name].location)
         self._variants: Variants | None = None
+        self._last: tuple[Any, Callable[..., None]] | None = None
 
     def _only_writes(self, origin: Origin) -> bool:
         op = self.effects.written.get(origin)
@@ -48,7 +49,16 @@ class Kernel:
 
     def launch(self, grid: int | Sequence[int], *args: Any) -> None:
         """Run the grid, with an array for each pointer and a number for each scalar."""
-        self.run(self.bind(grid, args))
+        launch, check = self.bind(grid, args), settings.check()
+        if self.interprets(check):
+            self.run(launch, check)
+            return
+        arrays = [buffer._replace(owner=None) for buffer in launch.buffers]
+        key = settings.fingerprint(), settings.num_threads(), launch.grid, launch.values, arrays
+        last = self._last
+        if last is None or last[0] != key:  # choosing a variant takes most of a small launch's time
+            last = self._last = key, self.variants.repeater(launch, check)
+        last[1](*launch.grid, *launch.values)
 
     def llvm_ir(self, optimized: bool = False) -> str:
         """The LLVM IR of the variant that assumes nothing about a launch."""
