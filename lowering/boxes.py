@@ -130,8 +130,9 @@ class Box:
         """
         b, kind = self.b, f"i{8 * self.element.bytes}"
         loading = padding is not None
-        define = functools.partial(_define_copy, b, kind, loading)
-        helper = b.unit.helper("copy_in" if loading else "copy_out", kind, define)
+        is_strided = self.axes[0].stride.known != self.element.bytes
+        define = functools.partial(_define_copy, b, kind, loading, is_strided)
+        helper = b.unit.helper("copy_in" if loading else "copy_out", (kind, is_strided), define)
         inner, rows, *outer = *self.axes, Axis((), NOTHING, b.i64(0), b.i64(1))
         address, present = self.origin, self.present
         size = 1 << sum(len(axis.bits) for axis in self.axes)
@@ -172,7 +173,7 @@ class Loaded(Stored):
                 self.box.copy(self.buffers[0].touch(), self.padding)
 
 
-def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
+def _define_copy(caller: Builder, kind: str, loading: bool, is_strided: bool, name: str) -> None:
     names = "rows first_row end_row row_stride pitch size low high stride"
     parameters = {
         "buffer": "ptr",
@@ -185,6 +186,7 @@ def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
     buffer, memory, rows, first_row, end_row, row_stride, pitch = b.args[:7]
     size, low, high, stride, pad = b.args[7:]
     lanes = b.target.vector_bytes * 8 // pad.bits
+    stride = stride if is_strided else b.i64(pad.bits // 8)
     adjacent = stride.eq(pad.bits // 8)
 
     def move(near: V, far: V, count: int) -> None:
@@ -218,11 +220,12 @@ def _define_copy(caller: Builder, kind: str, loading: bool, name: str) -> None:
                 )
 
         def scalar_rest() -> None:
-            fours = whole + (end - whole & -4)
-            with b.loop(fours, whole, 4) as column:
-                here, there = near.offset(column, kind), far.offset(column * stride)
-                for n in range(4):
-                    move(here.offset(n, kind), there.offset(stride * n), 1)
+            fours = whole + (end - whole & -4) if is_strided else whole
+            if is_strided:
+                with b.loop(fours, whole, 4) as column:
+                    here, there = near.offset(column, kind), far.offset(column * stride)
+                    for n in range(4):
+                        move(here.offset(n, kind), there.offset(stride * n), 1)
             with b.loop(end, fours) as column:
                 move(near.offset(column, kind), far.offset(column * stride), 1)
 
