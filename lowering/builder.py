@@ -98,10 +98,8 @@ class Unit:
         # LLVM's scheduling for AMD's CPUs is a fifth of the compile time.
         tuning = '"tune-cpu"="generic" ' * (self.is_mostly_products and target.is_amd)
         width = target.vector_bytes * 8
-        # Or LLVM spills vectors where they may straddle a page, which can slow a loop by a third.
-        stack = f"alignstack={target.vector_bytes} " * (target.vector_bytes > 16)
         parts.append(
-            f'attributes #0 = {{ nounwind {stack}"prefer-vector-width"="{width}" '
+            f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" '
             f'"min-legal-vector-width"="{width}" "no-builtins" {tuning}}}\n'
         )
         return "\n".join(parts)
@@ -138,6 +136,13 @@ class Builder:
                 "}",
             ]
         )
+
+    def align_stack(self) -> None:
+        """Or LLVM spills vectors where they may straddle a page, which can slow a loop by a third.
+
+        It costs a register, for want of which the AVX-512 matrix kernel would spill its sums.
+        """
+        self._header += f" alignstack({self.target.vector_bytes})"
 
     def fresh(self, name: str | None = None) -> str:
         """A new local name. Users' text is cut down to letters, digits, `_` and `.`."""

@@ -46,6 +46,7 @@ def lower_kernel(
     if (resized := _resized(function, options, unit.target)) is not function:
         function, effects = resized, Effects(resized)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
+    b.align_stack()
     b.comment(f"entry @{function.name}")
     if any(options.doublings):
         b.comment(f"blocks are {[2.0**n for n in options.doublings]} times as wide as written")

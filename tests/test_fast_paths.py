@@ -9,6 +9,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
+from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
@@ -150,6 +151,18 @@ def test_the_products_sums_stay_in_registers(cpu, side, dtype):
     loop = max(re.split(r"\n\.LBB|\n\tj", assembly), key=lambda block: block.count("vfmadd"))
     assert loop.count("vfmadd") >= 48
     assert not re.findall(r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*", loop)
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "znver5"])
+@pytest.mark.parametrize("tile", [(64, 64, 64), (128, 128, 64), (128, 64, 128)])
+def test_attentions_sums_stay_in_registers(cpu, tile):
+    x = np.zeros((2, 2, 256, tile[2]), np.float32)
+    kernel = bind_kernel(flash_attention_kernel, (x, x, x, x.copy(), 1.0, 0, True, *tile))[0]
+    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
+    blocks = re.split(r"\n\.LBB|\n\tj", assembly[assembly.index("\nproduct.") :])
+    loops = [block for block in blocks if block.count("vfmadd") >= 48]
+    assert len(loops) == 2
+    assert not re.findall(r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*", "".join(loops))
 
 
 def test_packed_tiles_do_not_outlive_their_launch():
