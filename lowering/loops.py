@@ -158,9 +158,10 @@ def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spli
     rest = [position for position in range(across, tile.bits) if position not in together]
     with sweep(ctx, start, rest, [tile, destination], together) as index:
         ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
-        for here in variants(index, together):
+        # All the loads first, so that their misses overlap.
+        for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
             ctx.b.prefetch(rows.address(here).offset(_JUST_AHEAD))
-            destination.put(here, tile.vector(here, lanes))
+            destination.put(here, value)
             ctx.work += 4
 
 
