@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.elements import from_stored, stored_kind
 from tilejit.lowering.index import log2
-from tilejit.lowering.products import Call, Crosswise, Shape
+from tilejit.lowering.products import Call, Crosswise, Pair, Shape
 from tilejit.lowering.thin_products import start_sums
 from tilejit.lowering.wishes import LINE
 
@@ -78,10 +78,19 @@ class _Chain:
         self.places = [
             call.out.offset((top + i) * shape.n + column, kind) for i in range(shape.rows)
         ]
+        if shape.long:
+            self._start_next_strip(pair, column + shape.strip)
         zeros = self.b.const(kind, 0, shape.lanes)
         sums = [zeros if shape.apart else place.load(kind, shape.lanes) for place in self.places]
         a = [pair["a"].offset((top + i) * pair["a_stride"]) for i in range(shape.rows)]
         return _Reader(a, pair["b"].offset(column * pair["b_stride"]), pair["b_stride"], sums)
+
+    def _start_next_strip(self, pair: Pair, first: V) -> None:
+        """Fetches the lines that `fetch_just_ahead` will come too late for."""
+        b = self.b
+        with b.when(self.number.get().eq(0)), b.loop(first + self.shape.lanes, first) as column:
+            for offset in range(0, _JUST_AHEAD, LINE):
+                b.prefetch(pair["b"].offset(column * pair["b_stride"] + offset), locality=2)
 
     def end_pair(self, sums: list[V]) -> None:
         shape, call = self.shape, self.call
