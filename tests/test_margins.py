@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from test_dot_instructions import HOST  # noqa: E402
 from test_fast_paths import check, whole_numbers  # noqa: E402
 
 Int = ct.Constant[int]
@@ -29,13 +31,20 @@ def two_products(q, k, v, out, shift: float):
     ct.store(out, (ct.bid(0), 0), total)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    ("dtype", "cpu"),
+    [
+        *((dtype, "host") for dtype in (np.float32, np.float16, ml_dtypes.bfloat16)),
+        *[(ml_dtypes.bfloat16, IMITATOR)] * HOST.has("avx2"),
+    ],
+)
 @pytest.mark.parametrize("shift", [0.0, 1.0])
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "kept"),
     [(37, 69, 64, (37, 64)), (33, 1, 20, (33, 20)), (5, 120, 33, (64, 50)), (64, 127, 7, (45, 1))],
 )
-def test_edges(dtype, shift, queries, keys, depth, kept, monkeypatch):
+def test_edges(dtype, cpu, shift, queries, keys, depth, kept, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CPU", cpu)
     q, (k, v) = whole_numbers(queries, depth), whole_numbers(2, keys, depth)
     weights = np.clip(padded(q, (64, 64)) @ padded(k, (64, 64)).T, -2, 2) + shift
     expected = 3 + weights @ padded(v, (64, 64)) + weights.sum(1, keepdims=True)

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from test_dot_instructions import HOST  # noqa: E402
 from test_wide_blocks import linear, normal  # noqa: E402
 
 import tilejit.cpu  # noqa: E402
@@ -37,7 +39,9 @@ def check(monkeypatch, kernel, grid, args, out, expected, lengths, tolerance=0):
     [(np.float32, np.float32), (ml_dtypes.bfloat16, np.float32), (np.int8, np.int32)],
 )
 @pytest.mark.parametrize(("m", "n"), [(1, 200), (3, 200), (20, 33), (200, 1), (200, 7), (1, 1)])
-def test_products(dtype, sums, m, n, monkeypatch):
+@pytest.mark.parametrize("cpu", ["host", *[IMITATOR] * HOST.has("avx2")])
+def test_products(dtype, sums, m, n, cpu, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CPU", cpu)
     a, b = normal(m, 70, dtype=dtype), normal(70, n, dtype=dtype)
     bias, out = normal(n, dtype=sums), np.zeros((m, n), sums)
     lengths = sorted(1 << (side - 1).bit_length() for side in (m, n) if side < 64)
