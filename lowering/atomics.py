@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
-from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.elements import from_bits
 from tilejit.lowering.index import log2
 from tilejit.lowering.loops import define, materialize, sweep, with_lanes
@@ -18,24 +16,15 @@ from tilejit.lowering.memory import access_of
 from tilejit.lowering.pointers import Access
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Tile, is_computed
-from tilejit.lowering.transactions import added, transact
+from tilejit.lowering.transactions import transact, updated
 
 _ATOMIC_WORK = 20
-_FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
-    "add": V.__add__,
-    "addf": V.__add__,
-    "max": lambda old, value: old.intrinsic("maximumnum", value),
-    "min": lambda old, value: old.intrinsic("minimumnum", value),
-}
 
 
 def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
     if not element.is_float or mode == "xchg":
         return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
-
-    def change(old: V) -> V:
-        return narrow(_FLOAT_UPDATES[mode](widen(old, element), widen(value, element)), element)
-
+    change = functools.partial(updated, value=value, element=element, mode=mode)
     return transact(pointer, value.kind, 1, change, ordering)
 
 
@@ -58,7 +47,7 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
         start = with_lanes(bits, range(across))
         with sweep(ctx, start, range(across, bits), [memory, values]) as index:
             value = values.vector(index, 1 << across)
-            change = functools.partial(added, value=value, element=element)
+            change = functools.partial(updated, value=value, element=element)
             transact(memory.address(index), value.kind, value.lanes, change, access.ordering)
     return ~usable
 

@@ -12,7 +12,7 @@ from tilejit.lowering.context import Context
 from tilejit.lowering.elements import register_kind
 from tilejit.lowering.plan import synchronises
 from tilejit.lowering.tallies import unobserved_additions
-from tilejit.lowering.transactions import added, transact
+from tilejit.lowering.transactions import transact, updated
 
 _LONGEST = 64
 
@@ -40,7 +40,7 @@ class Backlog:
             total = self.b.variable(old, "total")
             with self.b.loop(self.count.get()) as number:
                 value = self.values.offset(number, kind).load(kind)
-                total.set(added(total.get(), value, self.element))
+                total.set(updated(total.get(), value, self.element))
             return total.get()
 
         with self.b.when(self.count.get() > 0):

@@ -7,6 +7,14 @@ from collections.abc import Callable
 from tilejit.ir import types as t
 from tilejit.lowering.builder import V, bits_of
 from tilejit.lowering.convert import narrow, widen
+from tilejit.lowering.ssa import type_of
+
+_FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
+    "add": V.__add__,
+    "addf": V.__add__,
+    "max": lambda old, value: old.intrinsic("maximumnum", value),
+    "min": lambda old, value: old.intrinsic("minimumnum", value),
+}
 
 
 def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], ordering: str) -> V:
@@ -14,7 +22,7 @@ def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], orderi
     b, word = pointer.b, f"i{bits_of(kind) * lanes}"
 
     def recast(value: V, kind: str, lanes: int) -> V:
-        type = b.const(kind, 0, lanes).type
+        type = type_of(kind, lanes)
         return value if value.type == type else b.pure(kind, lanes, f"bitcast {value} to {type}")
 
     # Only a first guess, so it does no harm if a wide one is torn.
@@ -30,7 +38,8 @@ def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], orderi
     return recast(seen.get(), kind, lanes)
 
 
-def added(old: V, value: V, element: t.Element) -> V:
+def updated(old: V, value: V, element: t.Element, mode: str = "add") -> V:
+    """Integers are only ever added here: they have instructions for the other modes."""
     if not element.is_float:
         return old + value
-    return narrow(widen(old, element) + widen(value, element), element)
+    return narrow(_FLOAT_UPDATES[mode](widen(old, element), widen(value, element)), element)

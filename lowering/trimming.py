@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -53,9 +52,7 @@ class _Trimmer(Rewriter):
         for side, length in self.lengths.items() if old.name == "mmaf" else ():
             if length < side.shortest and side.axes.get(old.result) == len(old.result.shape) - 2:
                 new.attrs["kept_rows"] = length
-        if tile := self.resized_tile(old):
-            type = dataclasses.replace(old["view"].view, tile=tile)
-            new.operands["view"] = [before.view_like(new["view"], type)]
+        super().adjust(before, old, new)
 
 
 def _axes(value: Value) -> list[Axis]:

@@ -88,18 +88,19 @@ class Rewriter:
 
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
         """Finish an op's copy, which has its operands and attributes."""
+        if tile := self.resized_tile(old):
+            type = dataclasses.replace(old["view"].view, tile=tile)
+            new.operands["view"] = [before.view_like(new["view"], type)]
 
 
 class _Widener(Rewriter):
     parts: Sequence[tuple[Separation, int]]
 
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
-        if wide := self.resized_tile(old):
-            view = old["view"].view
-            type = dataclasses.replace(view, tile=wide)
-            new.operands["view"] = [before.view_like(new["view"], type)]
+        super().adjust(before, old, new)
+        if self.resized_tile(old):
             new.attrs["shares"] = [
-                Share(axis, each.grid_axis, view.tile[axis])
+                Share(axis, each.grid_axis, old["view"].view.tile[axis])
                 for each, _ in self.parts
                 if (axis := each.accesses.get(old)) is not None
             ]

@@ -76,9 +76,8 @@ class Tensors:
         """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
         base, *sizes = self._inputs[op]
         first = self._numbers[base] + 1
-        own = self._parameters[
-            first : first + 2 * len(launch.buffers[self._pointers.index(base)].shape)
-        ]
+        rank = len(launch.buffers[self._pointers.index(base)].shape)
+        own = self._parameters[first : first + 2 * rank]
         return all(value in own or constant_of(value) is not None for value in sizes)
 
     def _number(self, value: Value, launch: Launch) -> int | None:
