@@ -122,6 +122,7 @@ class Builder:
         self.splats: dict[str, V] = {}
         self.open_loops: list[Extent] = []
         self._count = 0
+        self._integers: dict[tuple[str, float, int], V] = {}
         self._memo: dict[Hashable, Any] = {}
 
     def __str__(self) -> str:
@@ -158,6 +159,13 @@ class Builder:
     # Values.
 
     def const(self, kind: str, value: float, lanes: int = 1) -> V:
+        if kind in FLOAT_BITS:  # not kept, because 0.0 equals -0.0
+            return self._new_const(kind, value, lanes)
+        if (found := self._integers.get(key := (kind, value, lanes))) is None:
+            found = self._integers[key] = self._new_const(*key)
+        return found
+
+    def _new_const(self, kind: str, value: float, lanes: int) -> V:
         if kind in FLOAT_BITS:
             value = (
                 struct.unpack("f", struct.pack("f", value))[0] if kind == "float" else float(value)
@@ -228,7 +236,8 @@ class Builder:
         self.lines.append("  " + text)
 
     def emit(self, kind: str, lanes: int, text: str) -> V:
-        value = V(self, kind, lanes, "%" + self.fresh())
+        self._count += 1
+        value = V(self, kind, lanes, f"%{self.hint}.{self._count}")
         self.do(f"{value.ref} = {text}")
         return value
 

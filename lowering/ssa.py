@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ def type_of(kind: str, lanes: int) -> str:
     return kind if lanes == 1 else f"<{lanes} x {kind}>"
 
 
+@functools.cache
 def bits_of(kind: str) -> int:
     return 64 if kind == "ptr" else FLOAT_BITS.get(kind) or int(kind[1:])
 
@@ -34,21 +36,21 @@ class V:
     ordered, and `>>` is logical; `==` stays Python's identity, so use `eq` and `ne`.
     """
 
-    __slots__ = ("b", "kind", "known", "lanes", "ref")
+    __slots__ = ("b", "kind", "known", "lanes", "ref", "type")
 
     def __init__(self, b: Builder, kind: str, lanes: int, ref: str, known: Any = None) -> None:
         self.b, self.kind, self.lanes, self.ref = b, kind, lanes, ref
+        self.type = type_of(kind, lanes)
         self.known = known  # every lane's value, for a constant; integers signed, but true is 1
 
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"
 
+    def __format__(self, _: str) -> str:
+        return f"{self.type} {self.ref}"
+
     def __bool__(self) -> bool:
         raise TypeError("a value is not known until the kernel runs")
-
-    @property
-    def type(self) -> str:
-        return type_of(self.kind, self.lanes)
 
     @property
     def bits(self) -> int:
@@ -67,8 +69,15 @@ class V:
         """A number as a constant of this value's type."""
         return value if isinstance(value, V) else self.b.const(self.kind, value, self.lanes)
 
+    def _beside(self, other: Operand) -> tuple[V, V]:
+        if not isinstance(other, V):
+            return self, self.b.const(self.kind, other, self.lanes)
+        if other.lanes == self.lanes:
+            return self, other
+        return self.splat(max(self.lanes, other.lanes)), other.splat(max(self.lanes, other.lanes))
+
     def op(self, opcode: str, other: Operand) -> V:
-        lhs, rhs = self.b.unify(self, other)
+        lhs, rhs = self._beside(other)
         if not lhs.is_float and (folded := _fold(opcode, lhs, rhs)) is not None:
             return folded
         return self.b.pure(lhs.kind, lhs.lanes, f"{opcode} {lhs}, {rhs.ref}")
@@ -119,7 +128,7 @@ class V:
     __rmul__ = __mul__
 
     def compare(self, predicate: str, other: Operand) -> V:
-        lhs, rhs = self.b.unify(self, other)
+        lhs, rhs = self._beside(other)
         if predicate in _COMPARES and lhs.bits > 1 and None not in (lhs.known, rhs.known):
             return self.b.const("i1", _COMPARES[predicate](lhs.known, rhs.known), lhs.lanes)
         opcode = "fcmp" if lhs.is_float else "icmp"
@@ -286,6 +295,8 @@ Operand = V | int | float
 
 
 def _fold(opcode: str, lhs: V, rhs: V) -> V | None:
+    if lhs.known is None and rhs.known is None:
+        return None
     ones = 1 if lhs.bits == 1 else -1
     if lhs.known is not None and rhs.known is not None:
         if opcode in _FOLDS:

@@ -10,8 +10,7 @@ from tilejit.errors import Location, ParseError, UnsupportedError
 from tilejit.ir import types as t
 from tilejit.ir.constraints import type_problem
 from tilejit.ir.dense import as_stored, unpack_dense
-from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements
-from tilejit.ir.parse_attributes import called_from
+from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements, called_from
 
 MAGIC = b"\x7fTileIR\0"
 NEWEST_MINOR = 5

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tilejit import limits
 from tilejit.errors import Location
 from tilejit.ir.types import Element, Scalar, TileType, TileView, Type
 
@@ -155,3 +156,16 @@ class Module:
         import tilejit
 
         return tilejit.parse, (self.source, self.file)
+
+
+def called_from(callee: Location | None, caller: Location | None) -> Location | None:
+    """The callee's chain of calls, continued by the caller's, and cut at the nesting limit."""
+    frames: list[Location] = []
+    for frame in (callee, caller):
+        while frame and len(frames) < limits.NESTING:
+            frames.append(frame)
+            frame = frame.caller
+    chain = None
+    for frame in reversed(frames):
+        chain = frame._replace(caller=chain)
+    return chain

@@ -11,7 +11,7 @@ from tilejit.errors import Location
 from tilejit.ir import floats
 from tilejit.ir import types as t
 from tilejit.ir.dense import make_dense, unpack_dense
-from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements
+from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements, called_from
 from tilejit.ir.parse_types import TypeParser
 
 _LITERAL = re.compile(
@@ -291,16 +291,3 @@ class AttributeParser(TypeParser):
             self.expect(":")
             self.integer()
         return Location(file, line, column)
-
-
-def called_from(callee: Location | None, caller: Location | None) -> Location | None:
-    """The callee's chain of calls, continued by the caller's, and cut at the nesting limit."""
-    frames: list[Location] = []
-    for frame in (callee, caller):
-        while frame and len(frames) < limits.NESTING:
-            frames.append(frame)
-            frame = frame.caller
-    chain = None
-    for frame in reversed(frames):
-        chain = frame._replace(caller=chain)
-    return chain
