@@ -15,9 +15,9 @@ from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.lowering.coordinates import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import Plan, synchronises, without_reshaping
+from tilejit.lowering.plan import synchronises, without_reshaping
 from tilejit.lowering.separation import Inseparable, constant_of, require, without_assumptions
-from tilejit.lowering.widening import Appender, Rewriter
+from tilejit.lowering.widening import Appender, Rewriter, blocks_of, tidy
 
 _PADDINGS = ("zero", "neg_inf", "pos_inf", "nan", "neg_zero")
 _DEEPEST = 4
@@ -33,16 +33,8 @@ def lifted(function: Function) -> Lifted | None:
     lifter = _Lifter(Rewriter([]).function(function))
     if not lifter.views:
         return None
-    dead = Plan(lifter.function).dead_code
-    for block in _blocks(lifter.function):
-        block.ops = [op for op in block.ops if op not in dead]
-    for serial, op in enumerate(lifter.function.body.walk()):
-        op.serial = serial
+    tidy(lifter.function)
     return Lifted(lifter.function, lifter.views, lifter.longest_side)
-
-
-def _blocks(function: Function) -> list[Block]:
-    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
 
 
 def _padding(load: Op) -> str:
@@ -61,7 +53,7 @@ class _Lifter:
         self.views: dict[Op, bool] = {}
         loops = (op for op in function.body.walk() if op.name == "for")
         self.loop_of_counter = {loop.regions[0].args[0]: loop for loop in loops}
-        for block in _blocks(function):
+        for block in blocks_of(function):
             ops, block.ops = block.ops, []
             for op in ops:
                 replacement = Block([])

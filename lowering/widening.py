@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Block, Dense, Function, Op, Value
+from tilejit.lowering.plan import Plan
 from tilejit.lowering.separation import Division, Separation
 
 # For each axis of the grid: 2^n blocks become one; or, if n is negative, one becomes 2^-n.
@@ -31,6 +32,19 @@ def widened(function: Function, doublings: Doublings) -> Function:
     """Its block ids count the new blocks. The kernel must be separable along each changed axis."""
     parts = [(Separation(function, n), times) for n, times in enumerate(doublings) if times]
     return _Widener(parts).function(function)
+
+
+def blocks_of(function: Function) -> list[Block]:
+    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
+
+
+def tidy(function: Function) -> None:
+    """Drop what a rewrite has left unused."""
+    dead = Plan(function).dead_code
+    for block in blocks_of(function):
+        block.ops = [op for op in block.ops if op not in dead]
+    for serial, op in enumerate(function.body.walk()):
+        op.serial = serial
 
 
 def _scaled(shape: Sequence[int], doublings: dict[int, int]) -> tuple[int, ...]:

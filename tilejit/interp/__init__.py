@@ -8,14 +8,15 @@ another. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tilejit.errors import KernelError
-from tilejit.interp.checked import CheckedMachine
-from tilejit.interp.fenv import default_float_state
-from tilejit.interp.machine import Machine
-from tilejit.interp.recording import Trace
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Module
 from tilejit.launch import Launch
+
+if TYPE_CHECKING:
+    from tilejit.interp.recording import Trace
 
 
 def interpret(
@@ -27,6 +28,11 @@ def interpret(
     trace: Trace | None = None,
 ) -> None:
     """Run a launch. `deep` adds the checks for undefined behaviour."""
+    # Late, because the JIT needs only `integers` of this package.
+    from tilejit.interp.checked import CheckedMachine
+    from tilejit.interp.fenv import default_float_state
+    from tilejit.interp.machine import Machine
+
     try:
         with default_float_state():
             machine = (CheckedMachine if deep else Machine)(module, function, effects, launch)

@@ -60,8 +60,8 @@ class Tensors:
         memory = self.inside_its_array(tensor, launch)
         return memory if memory and (not repeats or self._is_own(tensor, launch)) else None
 
-    def are_like_pointers(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
-        """Whether lifted views, each written or not, give what their pointers would."""
+    def are_plain(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
+        """Whether each is in bounds, spans under 2^31 elements and, if written, has none twice."""
         for op, is_written in views.items():
             memory = self.inside_its_array(op, launch)
             if not memory or memory.span[1] - memory.span[0] >= memory.itemsize << 31:

@@ -1,0 +1,88 @@
+"""The scalar integers that follow from a launch's arguments and a block's place alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Function, Op, Value
+from tilejit.ir.table import OPS
+
+SHAPE_QUERIES = ("get_tensor_shape", "get_index_space_shape")
+_GRID_QUERIES = ("get_tile_block_id", "get_num_tile_blocks")
+
+
+class Formula(NamedTuple):
+    value: Value  # the first that it describes
+    inputs: tuple[int, ...]  # the numbers of other formulas
+    follows_id: bool  # whether it depends on the block
+    follows_counter: bool
+
+
+def _is_integer(value: Value) -> bool:
+    type = value.type
+    is_scalar = isinstance(type, t.TileType) and not type.shape
+    return is_scalar and isinstance(value.element, t.Scalar) and not value.element.is_float
+
+
+def tensor_behind(view: Value) -> Op | None:
+    """The `make_tensor_view` of a view, unless that passes through control flow."""
+    op = view.op
+    if op and "tensor_view" in op.operands:
+        op = op["tensor_view"].op
+    return op if op and op.name == "make_tensor_view" else None
+
+
+class Formulas:
+    """Values that are computed alike share a number. The counter of one `loop` has one too."""
+
+    def __init__(self, function: Function, loop: Op | None) -> None:
+        self.list: list[Formula] = []
+        self.numbers: dict[Value, int] = {}
+        self._by_key: dict[Hashable, int] = {}
+        for parameter in filter(_is_integer, function.body.args):
+            self._add(parameter, parameter, [])
+        for op in function.body.walk():
+            if op is loop and self.numbers.keys() >= set(op.inputs[:3]):
+                self._add(op.regions[0].args[0], op, op.inputs[:3], is_counter=True)
+            elif op.results and all(map(_is_integer, op.results)):
+                self._visit(op)
+
+    def _visit(self, op: Op) -> None:
+        inputs, detail = op.inputs, repr(op.attrs)
+        if op.name in SHAPE_QUERIES and (tensor := tensor_behind(op["src"])):
+            inputs, detail = tensor.operands.get("dynamicShape", []), repr(op["src"].type)
+        elif OPS[op.name].role != "elementwise" and op.name not in (
+            *_GRID_QUERIES,
+            "constant",
+            "assume",
+        ):
+            return
+        if not self.numbers.keys() >= set(inputs):
+            return
+        if op.name == "assume":
+            self.numbers[op.result] = self.numbers[inputs[0]]
+            return
+        for position, result in enumerate(op.results):
+            self._add(result, (op.name, position, result.type, detail), inputs)
+
+    def _add(
+        self, value: Value, kind: Hashable, operands: list[Value], is_counter: bool = False
+    ) -> None:
+        inputs = tuple(self.numbers[operand] for operand in operands)
+        self.numbers[value] = self._by_key.setdefault((kind, inputs), len(self.list))
+        if self.numbers[value] == len(self.list):
+            sources = [self.list[number] for number in inputs]
+            is_id = value.op is not None and value.op.name == "get_tile_block_id"
+            follows_id = is_id or any(each.follows_id for each in sources)
+            follows_counter = is_counter or any(each.follows_counter for each in sources)
+            self.list.append(Formula(value, inputs, follows_id, follows_counter))
+
+    def behind(self, wanted: Iterable[int]) -> list[int]:
+        """These formulas and all that they need, each after its inputs."""
+        needed = set(wanted)
+        for number in reversed(range(len(self.list))):
+            if number in needed:
+                needed.update(self.list[number].inputs)
+        return sorted(needed)
