@@ -21,6 +21,7 @@ from tilejit.lowering.tiles import Tile
 
 ORDERINGS = {"weak": "", "relaxed": "monotonic"}
 _SHORTEST_ROW_BITS = 3
+_COPIED_AT_ONCE = 8  # vectors
 _PREFETCHED_BYTES = 512  # of each row; the CPU then follows the rest
 
 
@@ -102,10 +103,13 @@ class Access:
             found = self.box(row, free)
             if found is None or len(found[0].axes) > 1:
                 slowly()
-            else:
-                self.ctx.b.either(
-                    found[1], lambda: found[0].copy(data.address(row), padding), slowly
-                )
+                return
+            b, (box, usable), near = self.ctx.b, found, data.address(row)
+            b.either(
+                usable & box.is_whole(),
+                lambda: _copy_whole_row(box, near, loading=padding is not None),
+                lambda: b.either(usable, lambda: box.copy(near, padding), slowly),
+            )
 
     def _prefetch_rows(self, free: int) -> None:
         """Ask for the start of every row first, so that their cache misses overlap."""
@@ -161,3 +165,13 @@ class Access:
                 pointer.update("or", value << shift)
             else:
                 pointer.store(value, self.ordering)
+
+
+def _copy_whole_row(box: Box, near: V, loading: bool) -> None:
+    """With few instructions, so that the misses of several rows overlap."""
+    b, far = box.b, box.origin.cast("inttoptr", "ptr")
+    size = box.axes[0].size * box.element.bytes
+    step = min(size, _COPIED_AT_ONCE * b.target.vector_bytes)
+    source, target = (far, near) if loading else (near, far)
+    with b.loop(size, step=step) as offset:
+        target.offset(offset).store(source.offset(offset).load("i64", step // 8))

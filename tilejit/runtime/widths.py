@@ -25,7 +25,7 @@ _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10 
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
 _LONGEST_FOLDED_SIDE = 64  # as in attention, whose softmax skips no padded rows
-_ROWS, _THIN_PRODUCT_ROWS = (256, 4096), (1024, 8192)  # adjacent bytes
+_ROWS, _THIN_PRODUCT_ROWS = (1024, 16384), (1024, 8192)  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
