@@ -1,6 +1,6 @@
 """Check one workload against its peers, then time them all."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmarks import machine
 from benchmarks.timing import Effort, Side, environment, race
@@ -30,6 +30,20 @@ class Result:
     @property
     def ratio(self) -> float:
         return self.eager[self.peer] / self.ours
+
+    def best_of(self, other: "Result") -> "Result":
+        """Each side's shorter time, from two measurements of one workload."""
+        return replace(
+            self,
+            ours=min(self.ours, other.ours),
+            eager=_shorter(self.eager, other.eager),
+            compiled=_shorter(self.compiled, other.compiled),
+            unchecked=min(filter(None, (self.unchecked, other.unchecked)), default=None),
+        )
+
+
+def _shorter(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+    return {name: min(time, second.get(name, time)) for name, time in (second | first).items()}
 
 
 def measure(

@@ -7,7 +7,7 @@ import time
 
 import tilejit.cpu
 from benchmarks import ROOT, machine, report
-from benchmarks.measure import measure
+from benchmarks.measure import Result, measure
 from benchmarks.probes import PROBES, run_probe
 from benchmarks.targets import judge
 from benchmarks.timing import Effort
@@ -15,8 +15,9 @@ from benchmarks.workload import Unavailable, Workload, WrongResult
 from benchmarks.workloads import WORKLOADS
 
 FULL = Effort(rounds=12, turn=0.03, pause=0.01)
+PASSES = 3  # that share those rounds: a neighbour can be busy through all of a workload's turns
 QUICK = Effort(rounds=3, turn=0.03, pause=0.01)
-ONE_THREAD = Effort(rounds=3, turn=0.03, pause=0)
+ONE_THREAD = Effort(rounds=1, turn=0.03, pause=0)
 PEAKS_EVERY = 6  # workloads; a shared machine's best comes and goes
 FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 
@@ -24,7 +25,8 @@ FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 def _measure(workload: Workload, threads: int, quick: bool) -> report.Runs:
     machine.use_threads(threads)
     subject = (workload.kind, workload.name, workload.build())
-    runs = [measure(*subject, threads, QUICK if quick else FULL, thorough=not quick)]
+    effort = QUICK if quick else FULL._replace(rounds=FULL.rounds // PASSES)
+    runs = [measure(*subject, threads, effort, thorough=not quick)]
     if threads > 1 and not quick:
         runs.append(measure(*subject, 1, ONE_THREAD))
     return runs
@@ -48,19 +50,29 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
     if workloads:
         print(report.text_row(list(report.COLUMNS)), flush=True)
 
-    table = []
-    for number, workload in enumerate(workloads, 1):
-        if peaks and number % PEAKS_EVERY == 0:
+    best: dict[Workload, report.Runs] = {}
+    passes = 1 if quick else PASSES
+    for number, workload in enumerate(workloads * passes):
+        if workload not in best and number >= len(workloads):
+            continue
+        if peaks and (number + 1) % (PEAKS_EVERY * passes) == 0:
             machine.use_threads(threads)
             peaks = machine.Peaks(*map(max, peaks, machine.measure_peaks(threads)))
         try:
-            table.append(_measure(workload, threads, quick))
-            print(report.text_row(report.cells(table[-1], peaks)), flush=True)
+            runs = _measure(workload, threads, quick)
+            best[workload] = list(map(Result.best_of, best.get(workload, runs), runs))
         except Unavailable as reason:
             print(f"{workload.name}: skipped: {reason}", flush=True)
         except FAULTS as error:
             failed = True
+            best.pop(workload, None)
             print(f"{workload.name}: FAILED: {error}", flush=True)
+        done, left = divmod(number + 1, len(workloads))
+        if workload in best and number >= len(workloads) * (passes - 1):
+            print(report.text_row(report.cells(best[workload], peaks)), flush=True)
+        elif not left and done < passes:
+            print(f"(pass {done} of {passes} is done)", flush=True)
+    table = list(best.values())
     if table:
         print(f"\n{report.means(table)}\n")
 

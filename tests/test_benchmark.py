@@ -92,3 +92,10 @@ def test_the_chart_shows_the_mean_of_each_kind(tmp_path):
     report.draw_chart(tmp_path / "chart.svg", RESULTS)
     words = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert {"matmul f32", "1.00x", "softmax", "8.00x", MODEL, "0.25x"} <= words
+
+
+def test_every_side_keeps_its_best_pass():
+    first = Result("add", "add", 2, 4.0, {"torch": 3.0, "NumPy": 9.0}, {"Numba": 5.0}, 6.0)
+    second = Result("add", "add", 2, 5.0, {"torch": 7.0, "NumPy": 2.0, "late": 8.0}, {}, 3.0)
+    eager = {"torch": 3.0, "NumPy": 2.0, "late": 8.0}
+    assert first.best_of(second) == Result("add", "add", 2, 4.0, eager, {"Numba": 5.0}, 3.0)
