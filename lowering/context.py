@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 class Options(NamedTuple):
     checked: bool = True
+    views_fit: bool = False  # whether every view is known to lie inside its array
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
     may_be_large: bool = True  # whether the arrays may be too big for the caches
@@ -82,6 +83,7 @@ class Context:
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
+        self.delivered: dict[Op, V] = {}  # and those that one may have done, with whether it has
         self._early: set[Op] = set()
         self.next_block = b.fresh("next_block")
 

@@ -6,6 +6,7 @@ from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, Options
+from tilejit.lowering.deliveries import Delivery
 from tilejit.lowering.dots import NOTE_BYTES, Caution, dot_for
 from tilejit.lowering.forms import form_of
 from tilejit.lowering.index import axis_bits
@@ -62,6 +63,8 @@ class LongProduct:
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
         self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
         self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
+        is_usual = not (self.form.turned or self.form.crosswise_rows) and m > abi.FEW_ROWS
+        self.delivery = Delivery(ctx, result, self.output) if self.output and is_usual else None
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", is_zero(initial)), "fresh")
         if not is_zero(initial):
@@ -96,6 +99,7 @@ class LongProduct:
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
+        shape = self.delivery.suited(shape) if self.delivery else shape
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=crosswise)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
@@ -141,7 +145,7 @@ class LongProduct:
         left = ctx.integer(loop.inputs[1]) - ctx.integer(loop.regions[0].args[0])
         return left.intrinsic("umin", loop.attrs["steps"])
 
-    def _flush(self) -> None:
+    def _flush(self, is_last: bool = False) -> None:
         b, shape, out, fresh = self.ctx.b, self.shapes[0], self.out.touch(), self.fresh.get()
         rows, columns = (
             (differing.get() + 1).intrinsic("smin", kept)
@@ -151,6 +155,10 @@ class LongProduct:
         before = [variable.get() for variable in self.computed]
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
+        ending = out, b.i64(shape.n * shape.size)
+        if is_last and self.delivery:
+            are_complete = rows.eq(shape.m) & columns.eq(shape.n) & ~self.thin.get()
+            ending = self.delivery.place(shape, out, are_complete)
         call = Call(
             out,
             self.pairs.touch(),
@@ -161,6 +169,7 @@ class LongProduct:
             *self.wishes.take(),
             out,
             out,
+            *ending,
         )
         quick = self.caution.take() if self.caution else None
         b.either(
@@ -179,7 +188,7 @@ class LongProduct:
         self.wishes.count.set(0)  # those tiles lie past the loop's end
         if self.output:
             self.wishes.add(self.output.box, self.output.box.origin)
-        self._flush()
+        self._flush(is_last=True)
         b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
         with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
             spread(b, self.shapes[0], self.out.touch(), rows, columns)

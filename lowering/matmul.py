@@ -61,15 +61,9 @@ def _multiply_once(
         sizes = needed_sizes(ctx, op, shape, left, right, fresh)
         pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
         shape = shape._replace(stops_early=depth.known is None)
-    call = Call(
-        out.touch(),
-        pair.pointer,
-        b.i64(1),
-        b.const("i1", fresh),
-        *sizes,
-        *nothing,
-        *(each.touch() for each in scaled or (out, out)),
-    )
+    start, scales = (each.touch() for each in scaled or (out, out))
+    pairs, ending = (pair.pointer, b.i64(1)), (out.touch(), b.i64(0))
+    call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, start, scales, *ending)
     caution = shape.dot and Caution(b, shape.dot, None if fresh else out)
     if caution:
         admit(caution, pair, left, right)

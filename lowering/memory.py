@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -46,7 +47,7 @@ def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
     if ordering_of(op) or data.tile.size == 1 or data.element.bits == 4:
         return None
     box = box_of(ctx, op)
-    if ctx.options.checked:
+    if ctx.values[op["view"]].trusted.known != 1:
         with ctx.b.when(~ctx.values[op["view"]].trusted & box.present, rarely=True):
             lowest, total = box.hull()
             origins, size = ctx.effects.origins_of(op), data.element.bytes
@@ -193,6 +194,11 @@ def _store_box(
 
 
 @lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
+def _store_unless_done(ctx: Context, op: Op) -> None:
+    with ctx.b.when(~ctx.delivered[op]) if op in ctx.delivered else contextlib.nullcontext():
+        _store(ctx, op)
+
+
 def _store(ctx: Context, op: Op) -> None:
     value = _stored_value(op)
     tile = ctx.tile(value)

@@ -123,6 +123,9 @@ class _Product:
         if shape.long and shape.has_narrow_strips and rows == shape.rows and not shape.thin:
             for i in range(rows, 2 * rows):  # the next block's sums
                 self.fetch(corner.offset(i * shape.n, kind), LINE, locality=3)
+        for i in range(rows if shape.fetched_size else 0):
+            line = self.call.result.offset(self.column * shape.fetched_size)
+            b.prefetch(line.offset((row + i) * self.call.pitch), locality=2)
         is_new = self.call.fresh & (self.first | self.top).eq(0)
 
         def results() -> list[V]:
@@ -155,8 +158,20 @@ class _Product:
                     total.set(place.load(kind, lanes))
         with self.pairs() as (number, pair):
             self.add_pair(number, pair, self.top, row, sums, width)
-        for result, place in zip(results(), places, strict=True):
+        ends = self.ends(row, rows, width) if shape.delivers else places
+        for result, place in zip(results(), ends, strict=True):
             place.store(result)
+
+    def ends(self, row: V, rows: int, width: int) -> list[V]:
+        """Where a block's sums go: to the call's result, once they have all its pairs."""
+        shape, call, is_done = self.shape, self.call, self.last.eq(self.call.length)
+        pitch = is_done.select(call.pitch, shape.n * shape.size)
+        start, ends = is_done.select(call.result, call.out).offset(row * pitch), []
+        for _ in range(rows):
+            corner = start.offset(self.column, shape.kind)
+            ends += [corner.offset(j * shape.lanes, shape.kind) for j in range(width)]
+            start = start.offset(pitch).frozen()  # or LLVM keeps each row's offset in a register
+        return ends
 
     def add_pair(
         self, number: V, pair: Pair, top: V, row: V, sums: list[Variable], width: int

@@ -47,6 +47,8 @@ class Shape(NamedTuple):
     crosswise: Crosswise | None = None
     stops_early: bool = False  # at each pair's `depth`, as a long product always does
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
+    delivers: bool = False  # they end in the call's `result`, whose rows are `pitch` bytes apart
+    fetched_size: int = 0  # or that is only prefetched, and has elements of so many bytes
 
     @property
     def step(self) -> int:
@@ -106,7 +108,7 @@ class Shape(NamedTuple):
         return (by_strips - by_vectors >= self.strip // 2).select(by_vectors, by_strips)
 
     def for_few_rows(self) -> Shape:
-        return self._replace(thin=True, rows=min(self.m, 4))
+        return self._replace(thin=True, rows=min(self.m, 4), delivers=False, fetched_size=0)
 
     def with_all_registers(self, height: int) -> Shape:
         """For a B that is never packed, so that its strips may have any width."""
@@ -141,6 +143,8 @@ class Call(NamedTuple):
     wishes_end: V
     start: V
     scales: V
+    result: V
+    pitch: V
 
     def pair(self, number: V) -> Pair:
         record = PAIR.at(self.pairs, number)

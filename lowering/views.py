@@ -37,9 +37,9 @@ def _make_tensor_view(ctx: Context, op: Op) -> None:
     lowest, total = hull(base, [(n, s * size) for n, s in zip(shape, strides, strict=True)], size)
     origins = ctx.effects.origins.get(op.result) or {None}
     written = any(origin in ctx.effects.written for origin in origins)
-    ctx.values[op.result] = View(
-        base, shape, strides, (lowest, total), ctx.spans.holds(origins, lowest, total, written)
-    )
+    fits = ctx.options.views_fit
+    trusted = b.const("i1", 1) if fits else ctx.spans.holds(origins, lowest, total, written)
+    ctx.values[op.result] = View(base, shape, strides, (lowest, total), trusted)
 
 
 @lowers("make_partition_view", "make_strided_view", "make_gather_scatter_view")

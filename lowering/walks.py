@@ -156,6 +156,8 @@ def _set_counter(ctx: Context, loop: Op, value: V) -> None:
 def _check_bounds(ctx: Context, loop: Op, lower: V, steps: Steps) -> None:
     """A view that is not wholly inside its array has each tile checked first, in their order."""
     trusted = functools.reduce(V.__and__, (ctx.values[op["view"]].trusted for op in _loads(loop)))
+    if trusted.known:
+        return
     with ctx.b.when(~trusted, rarely=True), steps(lower) as counter:
         ctx.poll(_MOST_OPS)
         _set_counter(ctx, loop, counter)

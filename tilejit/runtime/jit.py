@@ -78,22 +78,24 @@ class Variants:
         return Products(self.function, self.effects)
 
     def _variant(
-        self, launch: Launch, checked: bool, specialize: bool, doublings: tuple[int, ...]
+        self, launch: Launch, checked: bool, fit: bool, specialize: bool, doublings: tuple[int, ...]
     ) -> Variant:
+        """With `fit`, the views need no checks, which saves a tenth of the compile time."""
+        size = _bytes_in(launch)
         ones: tuple[int, ...] = ()
         if specialize and 1 in launch.values:
             if self._strides is None:
                 self._strides = Plan(self.function).stride_parameters()
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
-        # Leaving out the code for a product of a few rows saves a tenth of the compile time.
+        # Leaving out the code for a product of a few rows saves as much.
         short = self._multiplies and widths.may_have_few_rows(launch)
         depth = few_rows = 0
-        if self._multiplies and not _is_small(launch):
+        if self._multiplies and size >= widths.FEWEST_BYTES:
             depth = 0 if short else self._products.depth(launch)
             few_rows = self._products.few_rows(launch) if short else 0
-        large = _bytes_in(launch) >= abi.LARGE_LAUNCH
-        first = self._widths.first_axis(launch, doublings) if not _is_small(launch) else 0
-        key = settings.cpu(), checked, ones, short, large, first, doublings, depth, few_rows
+        large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
+        first = self._widths.first_axis(launch, doublings) if may_turn else 0
+        key = settings.cpu(), checked, fit, ones, short, large, first, doublings, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self.builds.build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]
@@ -180,8 +182,14 @@ class Variants:
 
     def _resized(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
         threads = 1 if self.effects.prints else settings.num_threads()
-        doublings = widths.AS_WRITTEN if _is_small(launch) else self._widths.choose(launch, threads)
-        build = functools.partial(self._builtin, check != "off", specialize, threads)
+        fit = self._tensors.lie_inside(launch, repeats=not specialize)
+        may_resize = fit and not _is_small(launch)
+        doublings = self._widths.choose(launch, threads) if may_resize else widths.AS_WRITTEN
+
+        def build(launch: Launch, doublings: tuple[int, ...]) -> Callable[..., None]:
+            variant = self._variant(launch, check != "off", fit, specialize, doublings)
+            return self.builds.builtin(variant, launch, threads, doublings)
+
         if min(doublings) >= 0:
             return build(launch, doublings)
         # A block that is cut up loses the order between its loads and stores, so a repeat whose
@@ -206,14 +214,3 @@ class Variants:
             if args[i] in self.effects.written or args[j] in self.effects.written
         ]
         return lambda words: any(low < words[j] - words[i] < high for i, j, low, high in pairs)
-
-    def _builtin(
-        self,
-        checked: bool,
-        specialize: bool,
-        threads: int,
-        launch: Launch,
-        doublings: tuple[int, ...],
-    ) -> Callable[..., None]:
-        variant = self._variant(launch, checked, specialize, doublings)
-        return self.builds.builtin(variant, launch, threads, doublings)

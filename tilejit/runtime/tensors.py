@@ -16,9 +16,12 @@ class Tensors:
         self._inputs = {op: list(map(without_assumptions, op.inputs)) for op in views}
         self._numbers = {value: number for number, value in enumerate(self._parameters)}
 
-    def lie_inside(self, launch: Launch) -> bool:
-        """If so, no access to a view can fault."""
-        return all(self.inside_its_array(op, launch) for op in self._inputs)
+    def lie_inside(self, launch: Launch, repeats: bool = False) -> bool:
+        """If so, no access to a view can fault; with `repeats`, in no repeat of the launch."""
+        return all(
+            self.inside_its_array(op, launch) and (not repeats or self._is_own(op, launch))
+            for op in self._inputs
+        )
 
     def inside_its_array(self, op: Op, launch: Launch) -> Buffer | None:
         """The memory that a `make_tensor_view` describes, if that is known and in bounds."""

@@ -1,6 +1,7 @@
 """Chooses which neighbouring blocks of a launch run as one, and which are cut into several.
 
-A GPU's tiles suit neither a CPU's registers nor its prefetchers. No result depends on the choice.
+A GPU's tiles suit neither a CPU's registers nor its prefetchers. No result depends on the choice,
+which is only for launches whose views lie inside their arrays: a fault must name its very block.
 """
 
 from __future__ import annotations
@@ -25,7 +26,11 @@ _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10 
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
 _LONGEST_FOLDED_SIDE = 64  # as in attention, whose softmax skips no padded rows
-_ROWS, _THIN_PRODUCT_ROWS = (1024, 16384), (1024, 8192)  # adjacent bytes
+_ROWS, _PRODUCT_ROWS, _THIN_PRODUCT_ROWS = (
+    (1024, 16384),
+    (256, 1024),
+    (1024, 8192),
+)  # adjacent bytes
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
@@ -72,8 +77,7 @@ class Widths:
         best = search(may_cut and self._may_cut)
         if min(best) < 0 and any(self._tensors.may_repeat(op, launch) for op in self._stores):
             best = search(False)
-        # A fault must name the very block that made it.
-        return best if any(best) and self._tensors.lie_inside(launch) else AS_WRITTEN
+        return best
 
     def first_axis(self, launch: Launch, doublings: Doublings) -> int:
         """The axis of the grid to step along first, so that rows are read from end to end."""
@@ -82,7 +86,7 @@ class Widths:
             return 0
         (number,) = along
         has_steps = launch.grid[number] > doubled(1, doublings[number])
-        return number if number and has_steps and self._tensors.lie_inside(launch) else 0
+        return number if has_steps else 0
 
     def _search(self, grid: Grid, threads: int, thin: bool, may_cut: bool) -> Doublings:
         times = {}
@@ -119,7 +123,8 @@ class Widths:
             size, overhead = min(found.sides), _SIDE_OVERHEAD
             longest = _LONGEST_FOLDED_SIDE if found.folds_rows else _LONGEST_SIDE
         else:
-            overhead, longest = _THIN_PRODUCT_ROWS if found.sides and thin else _ROWS
+            product_rows = _THIN_PRODUCT_ROWS if thin else _PRODUCT_ROWS
+            overhead, longest = product_rows if found.sides else _ROWS
             size = longest if found.folds_rows else row or longest
         most = log2(max(1, longest // size)) if found.may_widen else 0
         most = min(most, (grid[number] - 1).bit_length())

@@ -1,0 +1,84 @@
+"""Sums that go straight to their array are the ones that a store would have put there."""
+
+import numpy as np
+import pytest
+
+ct = pytest.importorskip("cuda.tile")
+from test_fast_paths import check, whole_numbers  # noqa: E402
+
+import tilejit  # noqa: E402
+from tilejit.lowering import deliveries  # noqa: E402
+
+Text = ct.Constant[str]
+ZERO = ct.PaddingMode.ZERO
+
+
+@pytest.fixture
+def shapes(monkeypatch):
+    """Of the products that get compiled."""
+    seen, suited = [], deliveries.Delivery.suited
+    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    monkeypatch.setattr(
+        deliveries.Delivery, "suited", lambda *args: seen.append(suited(*args)) or seen[-1]
+    )
+    return seen
+
+
+def product(a, b, out, other, FORM: Text):
+    place = ct.bid(0), ct.bid(1)
+    total = ct.load(out, place, (32, 64)) if FORM == "added" else ct.zeros((32, 64), out.dtype)
+    for k in range(ct.cdiv(a.shape[1], 16)):
+        left = ct.load(a, (place[0], k), (32, 16), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (k, place[1]), (16, 64), padding_mode=ZERO), total)
+    if FORM == "swapped":
+        old = ct.load(out, place, (32, 64))
+    ct.store(out, place, total * 2 if FORM == "doubled" else total)
+    if FORM == "swapped":
+        ct.store(other, place, old)
+    elif FORM == "twice":
+        ct.store(other, place, total)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", ["plain", "added", "doubled", "swapped", "twice"])
+def test_whole_and_ragged_tiles(form, dtype, shapes, monkeypatch):
+    kernel = ct.kernel(product)
+    for m, n, k in [(96, 128, 48), (70, 150, 9000), (64, 64, 0), (35, 64, 600)]:
+        a, b, start = (whole_numbers(*shape, dtype=dtype) for shape in ((m, k), (k, n), (m, n)))
+        for rows in (slice(None), slice(None, None, -2)):
+            out, other = np.zeros((2 * m, n + 3), dtype)[rows][:m, 1 : n + 1], np.zeros_like(start)
+            out[...], grid = start, (ct.cdiv(m, 32), ct.cdiv(n, 64))
+            expected = a @ b * (1 + (form == "doubled")) + start * (form == "added")
+            check(kernel, grid, (a, b, out, other, form), out, expected, monkeypatch)
+            assert np.count_nonzero(out.base) == np.count_nonzero(out)
+            np.testing.assert_array_equal(other, {"swapped": start, "twice": out}.get(form, 0))
+    assert {shape.delivers for shape in shapes} == {form in ("plain", "added")}
+
+
+def test_operands_shorter_than_the_result(monkeypatch):
+    a, b, out = whole_numbers(20, 40), whole_numbers(40, 10), np.ones((32, 64), np.float32)
+    expected = np.pad(a @ b, [(0, 12), (0, 54)])
+    check(ct.kernel(product), (1, 1), (a, b, out, out, "plain"), out, expected, monkeypatch)
+
+
+def test_a_result_in_its_operands_place(monkeypatch):
+    a, b = whole_numbers(32, 64), whole_numbers(64, 64)
+    check(ct.kernel(product), (1, 1), (a, b, a, a, "plain"), a, a @ b, monkeypatch)
+
+
+def test_rows_that_overlap_are_stored_in_order(monkeypatch):
+    a, b, memory = whole_numbers(32, 40), whole_numbers(40, 64), np.zeros(95, np.float32)
+    out, expected = np.lib.stride_tricks.as_strided(memory, (32, 64), (4, 4)), memory.copy()
+    for row, sums in enumerate(a @ b):
+        expected[row : row + 64] = sums
+    check(ct.kernel(product), (1, 1), (a, b, out, a, "plain"), memory, expected, monkeypatch)
+
+
+def test_pointers_past_the_array_still_fault(request):
+    kernel = tilejit.compile(request.config.rootpath / "examples" / "triton_matmul.mlir")
+    a, b, memory = whole_numbers(128, 40), whole_numbers(40, 128), np.zeros((128, 128), np.float32)
+    with pytest.raises(tilejit.KernelError, match="writes element 16256 of"):
+        kernel.launch((1, 1), a, b, memory[:127], 128, 128, 40)
+    assert not memory[127].any()
+    kernel.launch((1, 1), a, b, memory, 128, 128, 40)
+    np.testing.assert_array_equal(memory, a @ b)
