@@ -33,6 +33,7 @@ class Options(NamedTuple):
     ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
     may_be_large: bool = True  # whether the arrays may be too big for the caches
+    streams_long_rows: bool = False  # whether they are, and the largest has long rows
     first_axis: int = 0  # of the grid, along which a thread goes from one block to the next
     doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
     depth: int = 0  # how much of K one trip of a product's loop may take

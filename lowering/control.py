@@ -19,6 +19,7 @@ from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.tiles import Map, Tile, Uniform
 from tilejit.lowering.walks import is_walk, lower_walk
+from tilejit.lowering.wide_walks import is_wide_walk, take_whole_steps
 
 
 class Slot:
@@ -148,10 +149,9 @@ def _result_slot(ctx: Context, value: Value, shared: bool) -> Slot:
     return ScalarSlot(ctx, value) if value.tile.size == 1 else BufferSlot(ctx, value, shared)
 
 
-def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
+def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
     slots: list[Slot] = []
-    pairs = zip(carried_arguments(op), op.operands["initValues"], strict=True)
-    for position, (arg, initial) in enumerate(pairs):
+    for position, (arg, initial) in enumerate(zip(carried_arguments(op), initials, strict=True)):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
         elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.target, product):
@@ -159,7 +159,10 @@ def _carried_slots(ctx: Context, op: Op) -> list[Slot]:
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
             slots.append(MovingSlot(ctx, arg, initial))
         else:
-            slots.append(SwappingSlot(ctx, arg))
+            slots.append(slot := SwappingSlot(ctx, arg))
+            if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:
+                slot.pointer.set(home.pointer)  # a wide walk's sums stay where they are
+                continue
         slots[-1].put(initial)
     return slots
 
@@ -205,10 +208,13 @@ def _for(ctx: Context, op: Op) -> None:
             position.set(here + step)
             b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
 
-    if is_walk(ctx, op):
+    initials = op.operands["initValues"]
+    if is_wide_walk(ctx, op):
+        lower, initials = take_whole_steps(ctx, op), carried_arguments(op)
+    elif is_walk(ctx, op):
         lower_walk(ctx, op, steps)
         return
-    slots = _carried_slots(ctx, op)
+    slots = _carried_slots(ctx, op, initials)
     with steps(lower) as here:
         ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
         _lower_body(ctx, op, slots, Frame())
@@ -218,7 +224,7 @@ def _for(ctx: Context, op: Op) -> None:
 @lowers("loop")
 def _loop(ctx: Context, op: Op) -> None:
     results = [_result_slot(ctx, value, shared=False) for value in op.results]
-    slots, frame = _carried_slots(ctx, op), Frame()
+    slots, frame = _carried_slots(ctx, op, op.operands["initValues"]), Frame()
     with ctx.b.forever() as done:
         frame.exits["break"] = results, done
         _lower_body(ctx, op, slots, frame)

@@ -39,6 +39,11 @@ class Target(NamedTuple):
         return self.is_amd and not self.avx512
 
     @property
+    def favours_the_stack(self) -> bool:
+        """For sums that a loop over long rows updates in memory. This too is Zen 3's."""
+        return self.streams_by_itself and self.vector_bytes == 32
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.avx512 else 32 if self.has("avx2") else 16
 

@@ -156,9 +156,11 @@ class Appender(NamedTuple):
         return value
 
     def own_piece(self, value: Value, axis: int, times: int, grid_axis: int) -> Value:
+        type = t.TileType(_scaled(value.shape, {axis: times}), value.element)
+        if value.op and value.op.name == "broadcast" and value.op["source"].shape[axis] == 1:
+            return self.op("broadcast", [type], value.op.operands).result  # all pieces are alike
         block_id = self.op("get_tile_block_id", [_INDEX] * 3, {}).results[grid_axis]
         sides = {"lhs": [block_id], "rhs": [self.number((1 << -times) - 1)]}
         indices = [self.number(0)] * len(value.shape)
         indices[axis] = self.op("andi", [_INDEX], sides).result
-        type = t.TileType(_scaled(value.shape, {axis: times}), value.element)
         return self.op("extract", [type], {"source": [value], "indices": indices}).result

@@ -8,6 +8,7 @@ from test_fast_paths import check, whole_numbers  # noqa: E402
 
 import tilejit  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.lowering import wide_walks  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
@@ -106,13 +107,9 @@ def moments(x, weight, out, first, last, step, WIDTH: Int):
     ct.store(out, (ct.bid(0), 0), sums - peaks)
 
 
-@pytest.mark.parametrize(
-    ("width", "dtype"), [(16, np.float32), (64, np.int32), (128, np.float16), (64, np.int8)]
-)
-def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch):
+def check_moments(width, dtype, monkeypatch, marks=()):
     x, weight = whole_numbers(10, 400, dtype=dtype)[:, :333], whole_numbers(300)
     wide_x, wide_weight = np.pad(x, [(0, 2), (0, 4000)]), np.pad(weight, (0, 4000))
-    is_walk = find_target().avx512 or (find_target().has("avx2") and x.itemsize == 4)
     for steps in [(0, 21, 1), (1, 6, 2), (3, 3, 1), (1, 3, 1), (4, 2, 1), (-2, 3, 1)]:
         sums = np.ones((12, width))
         peaks = sums + weight[:width]
@@ -120,8 +117,40 @@ def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch
             part = slice(k * width, (k + 1) * width) if k >= 0 else slice(-width, None)
             term = wide_x[:, part] * wide_weight[part]
             sums, peaks = sums + term + k, np.maximum(peaks, sums * weight[:width])
-        out, marks = np.zeros((12, width), np.float32), ["%walk"] * is_walk
+        out = np.zeros((12, width), np.float32)
         check(moments, (3,), (x, weight, out, *steps, width), out, sums - peaks, monkeypatch, marks)
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(16, np.float32), (64, np.int32), (128, np.float16), (64, np.int8)]
+)
+def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch):
+    is_walk = find_target().avx512 or (find_target().has("avx2") and dtype().itemsize == 4)
+    check_moments(width, dtype, monkeypatch, ["%walk"] * is_walk)
+
+
+@pytest.fixture
+def wide_walks_taken(monkeypatch):
+    """Every launch counts as large, on any CPU. The list gets the loops that take that path."""
+    loops, take = [], wide_walks.take_whole_steps
+    for name, value in {
+        "lowering.target.Target.favours_the_stack": True,
+        "lowering.abi.LARGE_LAUNCH": 0,
+        "lowering.wide_walks._MOST_COST": 99,
+        "lowering.wide_walks._MOST_VECTORS": 256,
+        "lowering.control.take_whole_steps": lambda *args: loops.append(args[1]) or take(*args),
+        "runtime.jit._LONG_ROW_BYTES": 0,
+        "runtime.widths.FEWEST_BYTES": 0,
+        "runtime.cache.fetch": lambda key: None,
+    }.items():
+        monkeypatch.setattr(f"tilejit.{name}", value)
+    return loops
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(64, np.float32), (128, np.int8), (64, np.float16)])
+def test_four_long_rows_keep_their_sums_on_the_stack(width, dtype, wide_walks_taken, monkeypatch):
+    check_moments(width, dtype, monkeypatch)
+    assert wide_walks_taken
 
 
 @ct.kernel
@@ -141,6 +170,17 @@ def test_rows_that_end_at_different_places(tile, monkeypatch):
         expected, out = terms.reshape(19, -1, tile[1]).sum(1), np.zeros((19, tile[1]), np.float32)
         args, marks = (x, weight, out, *tile), ["%segment"] * (tile[1] > 128)
         check(weighted_sums, (-(-19 // tile[0]),), args, out, expected, monkeypatch, marks)
+
+
+@pytest.mark.parametrize("tile", [(16, 256), (4, 64)])
+def test_sums_on_the_stack_keep_every_bit(tile, wide_walks_taken, monkeypatch):
+    x, weight = np.split(np.random.default_rng(0).normal(size=(51, 1801)).astype(np.float32), [50])
+    ours, expected = np.zeros((2, 50, tile[1]), np.float32)
+    for engine, out in (("jit", ours), ("interp", expected)):
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        ct.launch(None, (ct.cdiv(50, tile[0]),), weighted_sums, (x, weight[0, :1500], out, *tile))
+    assert wide_walks_taken
+    assert ours.tobytes() == expected.tobytes()
 
 
 def test_a_walk_past_its_array_is_reported():

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tilejit.runtime.products import Products
     from tilejit.runtime.trims import Trims
 
+_LONG_ROW_BYTES = 3072
+
 
 def _bytes_in(launch: Launch) -> int:
     return sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
@@ -32,6 +34,11 @@ def _bytes_in(launch: Launch) -> int:
 
 def _is_small(launch: Launch) -> bool:
     return _bytes_in(launch) < widths.FEWEST_BYTES
+
+
+def _has_long_rows(launch: Launch) -> bool:
+    largest = max(launch.buffers, key=lambda buffer: math.prod(buffer.shape))
+    return math.prod(largest.shape[-1:]) * largest.itemsize >= _LONG_ROW_BYTES
 
 
 def _without_owners(launch: Launch) -> Launch:
@@ -95,7 +102,8 @@ class Variants:
             few_rows = self._products.few_rows(launch) if short else 0
         large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
         first = self._widths.first_axis(launch, doublings) if may_turn else 0
-        key = settings.cpu(), checked, fit, ones, short, large, first, doublings, depth, few_rows
+        sizes = short, large, large and _has_long_rows(launch)
+        key = settings.cpu(), checked, fit, ones, *sizes, first, doublings, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self.builds.build(llvm.runnable_target(key[0]), *key[1:])
         return self._compiled[key]

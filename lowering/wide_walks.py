@@ -1,0 +1,65 @@
+"""Takes the whole steps of a walk along four long rows at once, which come from memory.
+
+The sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches overlap
+better among accesses at fixed distances from the stack pointer than among any others.
+"""
+
+from __future__ import annotations
+
+from tilejit.ir.nodes import Op
+from tilejit.lowering.boxes import Box
+from tilejit.lowering.builder import V
+from tilejit.lowering.context import Context
+from tilejit.lowering.index import log2, variants
+from tilejit.lowering.loops import with_lanes, write
+from tilejit.lowering.stored import Stored, dense_strides
+from tilejit.lowering.walked import Walk, carried_tiles, loads_of, only_walks, slots_of, step_cost
+from tilejit.lowering.wishes import LINE
+
+_ROWS, _NARROWEST = 4, 64
+_MOST_VECTORS, _MOST_COST = 128, 6  # in a step; for each of them
+_AHEAD = 256  # bytes to prefetch
+
+
+def is_wide_walk(ctx: Context, loop: Op) -> bool:
+    target, options, tiles = ctx.b.target, ctx.options, carried_tiles(loop)
+    is_wanted = target.favours_the_stack and options.streams_long_rows and options.views_fit
+    if not (is_wanted and only_walks(ctx, loop)):
+        return False
+    width, size = tiles[0].shape[-1], sum(tile.tile.size for tile in tiles)
+    fits = width >= _NARROWEST and size <= _MOST_VECTORS * target.lanes
+    is_light = step_cost(loop) <= _MOST_COST and all(tile.element.bits == 32 for tile in tiles)
+    return tiles[0].tile.size == _ROWS * width and fits and is_light
+
+
+def take_whole_steps(ctx: Context, loop: Op) -> V:
+    """Returns the first step that is left. The loop's arguments are then the sums so far."""
+    b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(loop)
+    bits, row_bits = log2(slots[0][0].tile.size), log2(slots[0][0].shape[-1])
+    walk, homes = Walk(ctx, loop, _AHEAD), []
+    for arg, initial, *_ in slots:
+        memory = b.stack(f"[{arg.tile.size // lanes} x <{lanes} x i32>]", "sums")
+        homes.append(Stored(memory, arg.element, dense_strides(arg.element, bits), ()))
+        write(ctx, ctx.tile(initial), homes[-1])
+        ctx.values[arg] = homes[-1]
+    start, rows = with_lanes(bits, range(log2(lanes))), range(row_bits, bits)
+    line_bits = log2(LINE // min(op.result.element.bytes for op in loads_of(loop)))
+    order = [*range(log2(lanes), line_bits), *rows, *range(line_bits, row_bits)]
+    with ctx.lazily(), b.loop(walk.whole, walk.lower) as step:
+        walk.take(step, is_whole=True)
+        for place in variants(start, order):
+            values = [ctx.tile(passed).vector(place, lanes) for _, _, passed, _ in slots]
+            for home, value in zip(homes, values, strict=True):
+                home.put(place, value)
+    for tile in walk.tiles.values():
+        if tile.ahead and len(tile.box.axes) == 2:
+            _fetch_next_rows(tile.box)
+    return walk.whole
+
+
+def _fetch_next_rows(box: Box) -> None:
+    """As far as the next block's own prefetches will come too late for."""
+    b, origin = box.b, box.origin.cast("inttoptr", "ptr")
+    with b.loop(_AHEAD, step=LINE) as offset:
+        for row in range(_ROWS, 2 * _ROWS):
+            b.prefetch(origin.offset(box.axes[1].stride.value(b) * row).offset(offset))
