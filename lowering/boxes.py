@@ -229,12 +229,18 @@ def _define_copy(caller: Builder, kind: str, loading: bool, is_strided: bool, na
             with b.loop(end, fours) as column:
                 move(near.offset(column, kind), far.offset(column * stride), 1)
 
+        def last_vector() -> None:
+            move(near.offset(end - lanes, kind), far.offset(end - lanes, kind), lanes)
+
         if loading:
             fill(b.i64(0), low)
         with b.loop(whole, low, lanes) as column:
             move(near.offset(column, kind), far.offset(column, kind), lanes)
         with b.when(whole < end):
-            b.either(adjacent & b.target.avx512, masked_rest, scalar_rest)
+            if b.target.avx512:
+                b.either(adjacent, masked_rest, scalar_rest)
+            else:  # a row that has a whole vector ends with one that overlaps it
+                b.either(whole > low, last_vector, scalar_rest)
         if loading:
             fill(end, size)
     b.ret()
