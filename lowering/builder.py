@@ -218,7 +218,7 @@ class Builder:
         return parts[0]
 
     def stack(self, type: str, name: str = "slot") -> V:
-        """A small slot on the stack. Tiles never live there."""
+        """A slot on the stack, of a few KiB at most."""
         slot = V(self, "ptr", 1, "%" + self.fresh(name))
         self.prologue.append(f"  {slot.ref} = alloca {type}")
         return slot

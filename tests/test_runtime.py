@@ -244,3 +244,20 @@ def test_a_launch_is_repeated_only_for_the_same_arrays_and_keeps_none():
     del out
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("element", ["i1", "i32"])
+def test_a_view_that_runs_against_its_array_is_still_checked(element):
+    tensor = "tensor_view<8xf32, strides=[?]>"
+    view = f"partition_view<tile=(8), {tensor}>"
+    text = f"""entry @k(%x: tile<ptr<f32>>, %step: tile<{element}>) {{
+        %t = make_tensor_view %x, shape = [8], strides = [%step] : tile<{element}> -> {tensor}
+        %v = make_partition_view %t : {view}
+        %zero = constant <i32: 0> : tile<i32>
+        %ones = constant <f32: 1.0> : tile<8xf32>
+        %done = store_view_tko weak %ones, %v[%zero] : tile<8xf32>, {view}, tile<i32> -> token
+    }}"""
+    memory = np.zeros(16, np.float32)
+    with pytest.raises(tilejit.KernelError, match="out of bounds"):
+        tilejit.compile(tilejit.parse(text), engine="jit").launch(1, memory[7::-1], 1)
+    assert not memory[8:].any()

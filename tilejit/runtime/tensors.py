@@ -84,9 +84,10 @@ class Tensors:
         return all(value in own or constant_of(value) is not None for value in sizes)
 
     def _number(self, value: Value, launch: Launch) -> int | None:
+        number = constant_of(value)
         if value in self._numbers:
-            return t.to_signed(launch.values[self._numbers[value]], value.element.bits)
-        return constant_of(value)
+            number = t.to_signed(launch.values[self._numbers[value]], value.element.bits)
+        return abs(number) if number and value.element is t.I1 else number  # true counts as 1
 
 
 def _may_overlap_itself(memory: Buffer) -> bool:
