@@ -1,5 +1,6 @@
 """One run of the benchmark, printed as it goes."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -52,26 +53,25 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
 
     best: dict[Workload, report.Runs] = {}
     passes = 1 if quick else PASSES
-    for number, workload in enumerate(workloads * passes):
-        if workload not in best and number >= len(workloads):
-            continue
-        if peaks and (number + 1) % (PEAKS_EVERY * passes) == 0:
-            machine.use_threads(threads)
-            peaks = machine.Peaks(*map(max, peaks, machine.measure_peaks(threads)))
-        try:
-            runs = _measure(workload, threads, quick)
-            best[workload] = list(map(Result.best_of, best.get(workload, runs), runs))
-        except Unavailable as reason:
-            print(f"{workload.name}: skipped: {reason}", flush=True)
-        except FAULTS as error:
-            failed = True
-            best.pop(workload, None)
-            print(f"{workload.name}: FAILED: {error}", flush=True)
-        done, left = divmod(number + 1, len(workloads))
-        if workload in best and number >= len(workloads) * (passes - 1):
-            print(report.text_row(report.cells(best[workload], peaks)), flush=True)
-        elif not left and done < passes:
-            print(f"(pass {done} of {passes} is done)", flush=True)
+    turns = itertools.count(1)
+    for number in range(1, passes + 1):
+        for workload in workloads if number == 1 else list(best):
+            if peaks and next(turns) % (PEAKS_EVERY * passes) == 0:
+                machine.use_threads(threads)
+                peaks = machine.Peaks(*map(max, peaks, machine.measure_peaks(threads)))
+            try:
+                runs = _measure(workload, threads, quick)
+                best[workload] = list(map(Result.best_of, best.get(workload, runs), runs))
+                if number == passes:
+                    print(report.text_row(report.cells(best[workload], peaks)), flush=True)
+            except Unavailable as reason:
+                print(f"{workload.name}: skipped: {reason}", flush=True)
+            except FAULTS as error:
+                failed = True
+                best.pop(workload, None)
+                print(f"{workload.name}: FAILED: {error}", flush=True)
+        if best and number < passes:
+            print(f"(pass {number} of {passes} is done)", flush=True)
     table = list(best.values())
     if table:
         print(f"\n{report.means(table)}\n")

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.lowering.separation import tensor_behind
 
 SHAPE_QUERIES = ("get_tensor_shape", "get_index_space_shape")
-_GRID_QUERIES = ("get_tile_block_id", "get_num_tile_blocks")
+GRID_QUERIES = ("get_tile_block_id", "get_num_tile_blocks")
+_OTHER_SOURCES = (*GRID_QUERIES, "constant", "assume")
 
 
 class Formula(NamedTuple):
@@ -26,12 +28,8 @@ def _is_integer(value: Value) -> bool:
     return is_scalar and isinstance(value.element, t.Scalar) and not value.element.is_float
 
 
-def tensor_behind(view: Value) -> Op | None:
-    """The `make_tensor_view` of a view, unless that passes through control flow."""
-    op = view.op
-    if op and "tensor_view" in op.operands:
-        op = op["tensor_view"].op
-    return op if op and op.name == "make_tensor_view" else None
+def is_block_id(value: Value) -> bool:
+    return value.op is not None and value.op.name == "get_tile_block_id"
 
 
 class Formulas:
@@ -53,11 +51,7 @@ class Formulas:
         inputs, detail = op.inputs, repr(op.attrs)
         if op.name in SHAPE_QUERIES and (tensor := tensor_behind(op["src"])):
             inputs, detail = tensor.operands.get("dynamicShape", []), repr(op["src"].type)
-        elif OPS[op.name].role != "elementwise" and op.name not in (
-            *_GRID_QUERIES,
-            "constant",
-            "assume",
-        ):
+        elif OPS[op.name].role != "elementwise" and op.name not in _OTHER_SOURCES:
             return
         if not self.numbers.keys() >= set(inputs):
             return
@@ -74,8 +68,7 @@ class Formulas:
         self.numbers[value] = self._by_key.setdefault((kind, inputs), len(self.list))
         if self.numbers[value] == len(self.list):
             sources = [self.list[number] for number in inputs]
-            is_id = value.op is not None and value.op.name == "get_tile_block_id"
-            follows_id = is_id or any(each.follows_id for each in sources)
+            follows_id = is_block_id(value) or any(each.follows_id for each in sources)
             follows_counter = is_counter or any(each.follows_counter for each in sources)
             self.list.append(Formula(value, inputs, follows_id, follows_counter))
 

@@ -13,9 +13,15 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import Effects, carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
-from tilejit.lowering.formulas import Formulas, tensor_behind
+from tilejit.lowering.formulas import GRID_QUERIES, Formulas, is_block_id
 from tilejit.lowering.plan import Plan, is_movable, synchronises
-from tilejit.lowering.separation import Inseparable, constant_of, require, without_assumptions
+from tilejit.lowering.separation import (
+    Inseparable,
+    constant_of,
+    require,
+    tensor_behind,
+    without_assumptions,
+)
 from tilejit.lowering.widening import Appender, Rewriter, tidy
 
 _ACCESSES = ("load_view_tko", "store_view_tko")
@@ -45,7 +51,7 @@ class Regridding:
         places = [self.formulas.list[number] for number in self.coordinates]
         if self.loop and not any(each.follows_counter for each in places):
             self.loop = None
-        require(self.loop or not all(_is_block_id(each.value) for each in places))
+        require(self.loop or not all(is_block_id(each.value) for each in places))
         require(all(op is self.loop or _cannot_fail(op) for op in ops))
         if self.loop:
             self._require_independent_jobs([op for op in ops if op.name in _ACCESSES], effects)
@@ -107,10 +113,6 @@ class Regridding:
         return view.tensor, *inputs, *((view.dim_map[axis], view.tile[axis]) for axis in axes)
 
 
-def _is_block_id(value: Value) -> bool:
-    return value.op is not None and value.op.name == "get_tile_block_id"
-
-
 def _cannot_fail(op: Op) -> bool:
     """Provided that every view lies inside its array."""
     if op.name == "for":
@@ -144,7 +146,7 @@ class _Regridder(Rewriter):
         tidy(new)
         # Whatever still asks for the old grid was not just a way to the tile.
         for op in new.body.walk():
-            require(op is query or op.name not in ("get_tile_block_id", "get_num_tile_blocks"))
+            require(op is query or op.name not in GRID_QUERIES)
         if self.found.loop:
             counter = self.copies[self.found.loop.regions[0].args[0]]
             require(not any(counter in op.inputs for op in new.body.walk()))

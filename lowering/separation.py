@@ -36,6 +36,14 @@ def without_assumptions(value: Value) -> Value:
     return value
 
 
+def tensor_behind(view: Value) -> Op | None:
+    """The `make_tensor_view` of a view, unless that passes through control flow."""
+    op = view.op
+    if op and "tensor_view" in op.operands:
+        op = op["tensor_view"].op
+    return op if op and op.name == "make_tensor_view" else None
+
+
 def require(condition: object) -> None:
     if not condition:
         raise Inseparable

@@ -69,12 +69,11 @@ class V:
         """A number as a constant of this value's type."""
         return value if isinstance(value, V) else self.b.const(self.kind, value, self.lanes)
 
-    def _beside(self, other: Operand) -> tuple[V, V]:
+    def _beside(self, other: Operand) -> Sequence[V]:
+        """`unify`, with its usual cases first, because most instructions come through here."""
         if not isinstance(other, V):
             return self, self.b.const(self.kind, other, self.lanes)
-        if other.lanes == self.lanes:
-            return self, other
-        return self.splat(max(self.lanes, other.lanes)), other.splat(max(self.lanes, other.lanes))
+        return (self, other) if other.lanes == self.lanes else self.b.unify(self, other)
 
     def op(self, opcode: str, other: Operand) -> V:
         lhs, rhs = self._beside(other)

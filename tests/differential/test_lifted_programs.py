@@ -1,10 +1,10 @@
 """Random gathers and scatters, some of them almost tiles of a tensor, against the interpreter."""
 
-import itertools
 import os
 from random import Random
 
 import numpy as np
+from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.lowering.lifting import lifted
@@ -17,17 +17,12 @@ def tile(shape, element):
     return f"tile<{'x'.join(map(str, [*shape, element]))}>"
 
 
-class Writer:
+class Writer(ProgramWriter):
+    odds = 0.07
+
     def __init__(self, random):
-        self.random, self.lines, self.scalars, self.names = random, [], [], itertools.count()
+        super().__init__(random)
         self.shape = [random.choice([1, 2, 8, 32]) for _ in range(random.randint(1, 2))]
-
-    def rarely(self, usual, *others):
-        return self.random.choice(others) if self.random.random() < 0.07 else usual
-
-    def op(self, text):
-        self.lines.append(f"{(name := f'%v{next(self.names)}')} = {text}")
-        return name
 
     def constant(self, value):
         return self.op(f"constant <i32: {value}> : tile<i32>")

@@ -1,10 +1,10 @@
 """Random ways to deal tiles out to blocks, some of them faulty, against the interpreter."""
 
-import itertools
 import os
 from random import Random
 
 import numpy as np
+from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.runtime import grids, widths
@@ -14,18 +14,11 @@ TENSOR = f"tensor_view<{SIDE}x{SIDE}xi32, strides=[{SIDE}, 1]>"
 TILE, VIEW = "tile<2x8xi32>", f"partition_view<tile=(2x8), padding_value = zero, {TENSOR}>"
 
 
-class Writer:
+class Writer(ProgramWriter):
     def __init__(self, random):
-        self.random, self.lines, self.scalars, self.names = random, [], [], itertools.count()
+        super().__init__(random)
         self.element = random.choice(["i32", "i32", "i64"])
         self.type = f"tile<{self.element}>"
-
-    def rarely(self, usual, *others):
-        return self.random.choice(others) if self.random.random() < 0.05 else usual
-
-    def op(self, text):
-        self.lines.append(f"{(name := f'%v{next(self.names)}')} = {text}")
-        return name
 
     def wide(self, value):
         exti = f"exti {value} signed : tile<i32> -> tile<i64>"

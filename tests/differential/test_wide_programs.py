@@ -8,6 +8,7 @@ import os
 from random import Random
 
 import numpy as np
+from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.lowering.trimming import sides_of
@@ -22,14 +23,10 @@ def tile(shape):
     return f"tile<{''.join(f'{size}x' for size in shape)}i32>"
 
 
-class Writer:
+class Writer(ProgramWriter):
     def __init__(self, random, lengths):
         self.lengths = lengths
-        self.random, self.lines, self.names = random, [], (f"%v{n}" for n in itertools.count())
-
-    def op(self, text):
-        self.lines.append(f"{(name := next(self.names))} = {text}")
-        return name
+        super().__init__(random)
 
     def view(self, array, shape):
         sizes = [self.random.choice(self.lengths) for _ in shape]

@@ -13,8 +13,9 @@ from tilejit.interp.numbers import Array, index, wrap
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Function, Op
 from tilejit.launch import Grid
-from tilejit.lowering.formulas import SHAPE_QUERIES, tensor_behind
+from tilejit.lowering.formulas import SHAPE_QUERIES
 from tilejit.lowering.regridding import Regridding
+from tilejit.lowering.separation import tensor_behind
 
 _MOST_JOBS = 1 << 19  # more would hold up the first launch
 _FAR = 1 << 40  # a loop with larger bounds runs as written

@@ -147,11 +147,11 @@ class Variants:
         return Grids(self.function, found), self._rewritten(found.function, "regridded")
 
     def _regridded(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+        if not self._regridding:
+            return self._fitted(launch, check, specialize)
         as_written = functools.cache(
             functools.partial(self._fitted, _without_owners(launch), check, specialize)
         )
-        if not self._regridding:
-            return as_written()
         grids, variants = self._regridding
         if not self._tensors.are_plain(grids.views, launch, repeats=not specialize):
             return as_written()
@@ -160,9 +160,8 @@ class Variants:
         words = *launch.grid, *launch.values
         if not (box := grids.covered(words)) or overlap(words):
             return as_written()
-        new, threads = _on_grid(launch, box), settings.num_threads()
-        before, after = self._widths.choose(launch, threads), variants._widths.choose(new, threads)
-        if not grids.undoes_a_loop and sum(map(abs, after)) <= sum(map(abs, before)):
+        new = _on_grid(launch, box)
+        if not grids.undoes_a_loop and variants._resizing(new) <= self._resizing(launch):
             return as_written()
         usual = variants._fitted(new, check, specialize)
 
@@ -173,6 +172,10 @@ class Variants:
                 as_written()(*words)
 
         return run
+
+    def _resizing(self, launch: Launch) -> int:
+        """How many times its blocks would be doubled or halved."""
+        return sum(map(abs, self._widths.choose(launch, settings.num_threads())))
 
     @functools.cached_property
     def _trims(self) -> Trims:

@@ -6,7 +6,7 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.launch import Buffer, Launch
-from tilejit.lowering.separation import constant_of, without_assumptions
+from tilejit.lowering.separation import constant_of, tensor_behind, without_assumptions
 
 
 class Tensors:
@@ -18,10 +18,7 @@ class Tensors:
 
     def lie_inside(self, launch: Launch, repeats: bool = False) -> bool:
         """If so, no access to a view can fault; with `repeats`, in no repeat of the launch."""
-        return all(
-            self.inside_its_array(op, launch) and (not repeats or self._is_own(op, launch))
-            for op in self._inputs
-        )
+        return all(self._lasting_memory(op, launch, repeats) for op in self._inputs)
 
     def inside_its_array(self, op: Op, launch: Launch) -> Buffer | None:
         """The memory that a `make_tensor_view` describes, if that is known and in bounds."""
@@ -56,22 +53,20 @@ class Tensors:
         return not memory or _may_overlap_itself(memory)
 
     def _memory(self, access: Op, launch: Launch, repeats: bool) -> Buffer | None:
-        tiling = access["view"].op
-        tensor = tiling["tensor_view"].op if tiling else None
-        if tensor is None or tensor.name != "make_tensor_view":
-            return None
+        tensor = tensor_behind(access["view"])
+        return self._lasting_memory(tensor, launch, repeats) if tensor else None
+
+    def _lasting_memory(self, tensor: Op, launch: Launch, repeats: bool) -> Buffer | None:
         memory = self.inside_its_array(tensor, launch)
         return memory if memory and (not repeats or self._is_own(tensor, launch)) else None
 
     def are_plain(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
         """Whether each is in bounds, spans under 2^31 elements and, if written, has none twice."""
         for op, is_written in views.items():
-            memory = self.inside_its_array(op, launch)
+            memory = self._lasting_memory(op, launch, repeats)
             if not memory or memory.span[1] - memory.span[0] >= memory.itemsize << 31:
                 return False
-            if (is_written and _may_overlap_itself(memory)) or (
-                repeats and not self._is_own(op, launch)
-            ):
+            if is_written and _may_overlap_itself(memory):
                 return False
         return True
 
@@ -84,9 +79,11 @@ class Tensors:
         return all(value in own or constant_of(value) is not None for value in sizes)
 
     def _number(self, value: Value, launch: Launch) -> int | None:
-        number = constant_of(value)
+        number: int | None
         if value in self._numbers:
             number = t.to_signed(launch.values[self._numbers[value]], value.element.bits)
+        else:
+            number = constant_of(value)
         return abs(number) if number and value.element is t.I1 else number  # true counts as 1
 
 

@@ -16,7 +16,7 @@ from tilejit.ir.nodes import Function, Op, Value
 from tilejit.launch import Grid, Launch
 from tilejit.lowering.abi import FEW_ROWS
 from tilejit.lowering.index import log2
-from tilejit.lowering.separation import Inseparable, Separation, without_assumptions
+from tilejit.lowering.separation import Inseparable, Separation, tensor_behind, without_assumptions
 from tilejit.lowering.widening import Doublings, doubled
 from tilejit.runtime.tensors import Tensors
 
@@ -26,11 +26,8 @@ _LARGEST_STORED, _LARGEST, _LARGEST_IN_PRODUCT = 64 << 10, 128 << 10, 256 << 10 
 # Time for each element is about 1 + overhead / size, and falls no further past the longest size.
 _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
 _LONGEST_FOLDED_SIDE = 64  # as in attention, whose softmax skips no padded rows
-_ROWS, _PRODUCT_ROWS, _THIN_PRODUCT_ROWS = (
-    (1024, 16384),
-    (256, 1024),
-    (1024, 8192),
-)  # adjacent bytes
+_ROWS = 1024, 16384  # adjacent bytes
+_PRODUCT_ROWS, _THIN_PRODUCT_ROWS = (256, 1024), (1024, 8192)
 # A loop that walks along more rows than this, each at least so many bytes, is that much slower.
 _WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
@@ -163,9 +160,8 @@ def _is_same_tile(load: Op, store: Op) -> bool:
     """As in an update in place."""
 
     def place(op: Op) -> object:
-        tiling, view = op["view"].op, op["view"].view
+        tensor, view = tensor_behind(op["view"]), op["view"].view
         index = [*map(without_assumptions, op.operands["index"])]
-        tensor = tiling["tensor_view"].op if tiling else None
         return tensor.inputs if tensor else op, view.tensor, view.tile, view.dim_map, index
 
     return place(load) == place(store)
