@@ -275,3 +275,21 @@ def test_carried_tiles_change_all_at_once(steps, monkeypatch):
         a, b = b + 1, a + b.T
     out = np.full_like(x, math.nan)
     check(fibonacci, (1,), (x, out, steps), out, a - b, monkeypatch)
+
+
+@ct.kernel
+def move_rows(table, sources, targets, out, WIDTH: Int):
+    columns = ct.arange(WIDTH, dtype=ct.int32)[None, :]
+    source = ct.load(sources, (ct.bid(0),), (4,))[:, None]
+    target = ct.load(targets, (ct.bid(0),), (4,))[:, None]
+    ct.scatter(out, (target, columns), ct.gather(table, (source, columns)))
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(8, np.int8), (256, np.float32)])
+def test_rows_that_a_table_picks_are_copied_whole_or_in_part(width, dtype, monkeypatch):
+    sources, targets = np.int32([[5, 0, 9, 5, 2, -1, 1, 3], [7, 2, 0, 4, 8, 1, 6, 3]])
+    for columns in (width, width - 3):
+        table, out = whole_numbers(6, columns, dtype=dtype), np.full((9, columns), 9, dtype)
+        expected = out.copy()
+        expected[targets] = np.pad(table, [(0, 4), (0, 0)])[sources]
+        check(move_rows, (2,), (table, sources, targets, out, width), out, expected, monkeypatch)
