@@ -104,12 +104,12 @@ FAULT = "fault serial fault_block a b"
 # One launch, shared by its threads. Blocks from `limit` on must not run, or must stop.
 JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
-    largest_chunk spins *panels panel_bytes epoch *host
-    | next done | limit reused | panels_used | lock {FAULT} |
+    largest_chunk spins *panels panel_bytes epoch *host *shares share_count
+    | done | limit reused | panels_used | lock {FAULT} |
 """)
 
 # `poll(thread)` is called now and then, and `write(thread, text, length)` prints.
-THREAD = Layout(f"*job *arena arena_bytes seat budget block *poll *write {FAULT} |")
+THREAD = Layout(f"*job *arena arena_bytes seat home budget block *poll *write {FAULT} |")
 
 # The rest is between the JIT's launcher and Python.
 LAUNCH = "tilejit_launch"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, Unit, V
+from tilejit.lowering.shares import deal, unclaimed
 from tilejit.lowering.worker import (
     WORK,
     define_work,
@@ -52,8 +53,9 @@ def _trim_arena(b: Builder, thread: abi.Record) -> None:
 def _worker(unit: Unit) -> None:
     b = unit.function("worker", "ptr", {"pool": "ptr"}, internal=True)
     pool = abi.POOL.at(b.args[0])
-    thread = _thread(pool, pool.update("started", "add", 1) + 1)
-    thread["poll"] = b.address_of("worker_poll")
+    number = pool.update("started", "add", 1) + 1
+    thread = _thread(pool, number)
+    thread["home"], thread["poll"] = number, b.address_of("worker_poll")
     mutex, condition = pool.address("mutex"), pool.address("condition")
     idle_since = b.variable(_now(b))
     with b.forever():
@@ -100,7 +102,7 @@ def _recruit(unit: Unit) -> None:
     state = _STATE.at(job["host"])
     pool = abi.POOL.at(state["pool"])
     state["recruited"] = 1
-    seats = (job["threads"] - 1).intrinsic("smin", job["total"] - job.shared("next"))
+    seats = (job["threads"] - 1).intrinsic("smin", unclaimed(b, job))
     with b.when(seats > 0):
         with b.loop(seats, pool["workers"]):
             handle = b.stack("i64", "handle")
@@ -244,6 +246,7 @@ def _run(
     thread = abi.THREAD.at(owns.select(_thread(pool, 0).pointer, spare.pointer))
 
     job["threads"] = owns.select(job["threads"], 1)
+    deal(b, job)
     with b.when(owns & plan["panel_bytes"].ne(0)):
         epoch = pool["epoch"] + 1
         pool["epoch"], job["epoch"], job["panels"] = epoch, epoch, plan["panels"]

@@ -16,6 +16,7 @@ from tilejit.lowering.context import Options
 from tilejit.lowering.elements import stored_kind
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.kernel import lower_kernel
+from tilejit.lowering.shares import deal, unclaimed
 from tilejit.lowering.signatures import Signature, signature_of
 from tilejit.lowering.worker import WORK, define_work, free_arena, free_fault, is_null, is_too_big
 
@@ -97,6 +98,7 @@ def _run_thread(unit: Unit) -> None:
     b = unit.function("tilejit.run_thread", "ptr", {"job": "ptr"}, internal=True)
     thread, team = abi.THREAD.new(b), _TEAM.at(abi.JOB.at(b.args[0])["host"])
     thread["job"], thread["seat"] = b.args[0], team.update("started", "add", 1)
+    thread["home"] = thread["seat"]
     thread["poll"], thread["write"] = b.address_of("tilejit.poll"), b.address_of("tilejit.write")
     b.call(WORK, "void", [thread.pointer])
     free_arena(b, thread)
@@ -111,7 +113,7 @@ def _poll(unit: Unit) -> None:
     team = _TEAM.at(job["host"])
     with b.when(thread["seat"].eq(0)), b.when(team["recruited"] < 0):
         team["recruited"] = 0
-        with b.loop((job["threads"] - 1).intrinsic("smin", job["total"] - job.shared("next"))):
+        with b.loop((job["threads"] - 1).intrinsic("smin", unclaimed(b, job))):
             handle = team.address("handle0").offset(team["recruited"], "i64")
             args = [handle, b.const("ptr", 0), b.address_of("tilejit.run_thread"), job.pointer]
             team["recruited"] += b.call("pthread_create", "i32", args).eq(0).resize("i64")
@@ -125,6 +127,7 @@ def _run_job(unit: Unit) -> None:
     job, static = abi.JOB.at(b.args[0]), _STATIC.at(b.address_of("tilejit.static"))
     team = _TEAM.at(b.stack(f"[{_TEAM.size} x i8], align 8", "team"))
     team["recruited"], team["started"], job["host"] = -1, 0, team.pointer
+    deal(b, job)
     owns_panels = b.variable(b.const("i1", 0))
     with b.when(b.args[1]), b.when(static.update("busy", "xchg", 1).eq(0)):
         owns_panels.set(1)

@@ -9,16 +9,17 @@ from tilejit import limits
 from tilejit.lowering import abi
 from tilejit.lowering.arena import ALIGNMENT
 from tilejit.lowering.builder import Builder, Unit, V
+from tilejit.lowering.shares import take_chunks
 
 WORK = "tilejit_work"
 _DEFAULT_MXCSR = 0x1F80
 
 
 def define_work(unit: Unit) -> None:
-    """`tilejit_work(thread)` claims chunks of blocks, in order, until none is left.
+    """`tilejit_work(thread)` claims chunks of a job's blocks until none is left.
 
-    The thread's `job`, `seat`, `poll` and `write` must be set. Its arena grows as needed and is
-    the caller's to free. The job keeps the fault of the lowest block that failed; for an
+    The thread's `job`, `seat`, `home`, `poll` and `write` must be set. Its arena grows as needed
+    and is the caller's to free. The job keeps the fault of the lowest block that failed; for an
     assertion, its `a` is memory that the caller frees.
     """
     b = unit.function(WORK, "void", {"thread": "ptr"}, internal=True)
@@ -26,18 +27,13 @@ def define_work(unit: Unit) -> None:
     job = abi.JOB.at(thread["job"])
     thread["fault"], thread["block"], thread["budget"] = 0, 0, abi.POLL_WORK
     _grow_arena(b, thread, job["arena_bytes"])
-    total, threads = job["total"], job["threads"]
-    with _default_floating_point(b), b.forever() as done:
-        b.jump_if(thread["fault"].ne(0), done)
-        # Chunks shrink towards the end, so that the threads finish together.
-        left = (total - job.shared("next")).intrinsic("smax", 0)
-        size = left.op("udiv", threads * 2).intrinsic("smin", job["largest_chunk"])
-        size = job["spins"].ne(0).select(1, size.intrinsic("smax", job["smallest_chunk"]))
-        first = job.update("next", "add", size)
-        last = (first + size).intrinsic("smin", total)
-        b.jump_if((first >= total) | (first >= job.shared("limit")), done)
+
+    def run(first: V, last: V) -> None:
         b.call(job["entry"], "void", [thread.pointer, first, last])
         job.update("done", "add", last - first)
+
+    with _default_floating_point(b):
+        take_chunks(b, thread, run)
     with b.when(thread["fault"].ne(0)):
         _report(b, thread, job)
     b.ret()
