@@ -20,12 +20,11 @@ _LIGHT = 24  # instructions for each vector
 
 
 def bypasses_for(ctx: Context, op: Op, box: Box, tile: Tile) -> list[Bypass]:
-    """Only on AMD's CPUs, where it has been measured to pay."""
     b, row_bytes = ctx.b, box.axes[0].size * box.element.bytes
     origin, *others = ctx.effects.origins_of(op)
     fits = row_bytes >= _SHORTEST_ROW and op not in ctx.wished_for
     alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
-    if not (b.target.is_amd and ctx.options.may_be_large and fits and alone):
+    if not (b.target.habits.bypasses and ctx.options.may_be_large and fits and alone):
         return []
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= LARGE_LAUNCH)
     large &= ctx.spans.is_apart(origin)  # or its lines may have just been read

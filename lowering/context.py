@@ -85,7 +85,7 @@ class Context:
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
         self.delivered: dict[Op, V] = {}  # and those that one may have done, with whether it has
-        self._early: set[Op] = set()
+        self.done: set[Op] = set()  # ops that were lowered before their turn
         self.next_block = b.fresh("next_block")
 
     @functools.cached_property
@@ -124,7 +124,7 @@ class Context:
     def lower(self, block: Block) -> None:
         with self.streams.within(block):
             for op in block.ops:
-                if op not in self.plan.hoisted and op not in self._early:
+                if op not in self.plan.hoisted and op not in self.done:
                     self.lower_op(op)
 
     def lower_early(self, value: Value, depth: int = 0) -> bool:
@@ -136,7 +136,7 @@ class Context:
             return False
         if not all(self.lower_early(operand, depth + 1) for operand in op.inputs):
             return False
-        self._early.add(op)
+        self.done.add(op)
         self.lower_op(op)
         return True
 

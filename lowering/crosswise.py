@@ -15,9 +15,10 @@ from tilejit.lowering.products import Call, Crosswise, Pair, Shape
 from tilejit.lowering.thin_products import start_sums
 from tilejit.lowering.wishes import LINE
 
+_COLUMNS = 16
 _PAGE = 4096  # rows a multiple of this apart share the L1 cache's sets
 _PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
-_AHEAD, _JUST_AHEAD = 4096, 256  # bytes to prefetch
+_AHEAD = 4096  # bytes to prefetch, where rows are short
 
 
 def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
@@ -50,10 +51,11 @@ class _Reader:
         """Frozen, or LLVM would keep a pointer for each column, and run out of registers."""
         return self._bases[j // 4].get().frozen().offset(self._offsets[j % 4])
 
-    def fetch_just_ahead(self, trip: V) -> None:
+    def fetch_just_ahead(self, trip: V, ahead: int, cache: int) -> None:
         """Four trips read a line of each column, so each fetches for a quarter of them."""
         for base in self._bases:
-            trip.b.prefetch(base.get().frozen().offset((trip & 3) * self.stride + _JUST_AHEAD))
+            line = base.get().frozen().offset((trip & 3) * self.stride + ahead)
+            trip.b.prefetch(line, locality=cache)
 
     def advance(self, size: int) -> None:
         for base in self._bases:
@@ -75,6 +77,9 @@ class _Chain:
         self.is_at_work = (self.number.get() >= 0) & (self.left.get() < call.columns)
         pair = call.pair(self.number.get().intrinsic("smax", 0))
         column = self.is_at_work.select(self.left.get(), 0) + self.inset
+        if shape.long:  # at B's edge it steps back, over columns that it must leave as they are
+            self.repeated = (column + shape.lanes - pair["width"]).intrinsic("smax", 0)
+            column -= self.repeated
         self.places = [
             call.out.offset((top + i) * shape.n + column, kind) for i in range(shape.rows)
         ]
@@ -89,14 +94,19 @@ class _Chain:
         """Fetches the lines that `fetch_just_ahead` will come too late for."""
         b = self.b
         with b.when(self.number.get().eq(0)), b.loop(first + self.shape.lanes, first) as column:
-            for offset in range(0, _JUST_AHEAD, LINE):
+            for offset in range(0, b.target.habits.ahead_in(_COLUMNS)[0], LINE):
                 b.prefetch(pair["b"].offset(column * pair["b_stride"] + offset), locality=2)
 
     def end_pair(self, sums: list[V]) -> None:
         shape, call = self.shape, self.call
         with self.b.when(self.is_at_work):
             for place, total in zip(self.places, sums, strict=True):
-                place.store(place.load(shape.kind, shape.lanes) + total if shape.apart else total)
+                old = place.load(shape.kind, shape.lanes)
+                new = old + total if shape.apart else total
+                if shape.long:
+                    lanes = self.b.vector("i32", range(shape.lanes))
+                    new = (lanes < self.repeated.resize("i32")).select(old, new)
+                place.store(new)
         number = self.number.get() + 1
         is_last_pair = number.eq(call.length)
         top = self.top.get() + is_last_pair.select(self.b.i64(shape.rows), 0)
@@ -116,7 +126,7 @@ def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader
             _fetch_ahead(shape, readers[0], size, first, step)
         for reader in readers:
             if shape.long:
-                reader.fetch_just_ahead(first >> log2(step))
+                reader.fetch_just_ahead(first >> log2(step), *b.target.habits.ahead_in(_COLUMNS))
             pieces = [reader.column(j).load(word, side) for j in range(lanes)]
             turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
             vectors = [term for words in turned for term in _terms(words, source)]
@@ -132,9 +142,10 @@ def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) 
     b, row_bytes, done = first.b, shape.k * size, first * (shape.strip * size)
     rows = (done >> log2(row_bytes)) + max(shape.strip, _AHEAD // row_bytes)
     start = reader.corner.offset(rows * reader.stride).offset(done & row_bytes - 1)
+    cache = b.target.habits.best_cache
     for offset in range(0, shape.strip * step * size, LINE):
         row, column = divmod(offset, row_bytes)
-        b.prefetch(start.offset(reader.stride * row).offset(column), locality=b.target.best_cache)
+        b.prefetch(start.offset(reader.stride * row).offset(column), locality=cache)
 
 
 def _terms(words: V, source: Crosswise) -> Iterator[V]:

@@ -26,7 +26,7 @@ class Delivery:
         if self._is_plain and not (shape.apart or shape.dot):
             return shape._replace(delivers=True)
         # Other CPUs get these lines from the list of wishes.
-        is_wanted = self._fits and self.ctx.b.target.streams_by_itself
+        is_wanted = self._fits and self.ctx.b.target.habits.follows_products
         return shape._replace(fetched_size=self.output.box.element.bytes * is_wanted)
 
     def place(self, shape: Shape, sums: V, are_complete: V) -> tuple[V, V]:

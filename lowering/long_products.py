@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
+from tilejit.lowering.arena import Buffer
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, Options
 from tilejit.lowering.deliveries import Delivery
@@ -95,7 +96,7 @@ class LongProduct:
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, crosswise = self.ctx.b, self.form.crosswise_rows > 0
-        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form)
+        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form, is_long=True)
         shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
@@ -120,15 +121,16 @@ class LongProduct:
             if operand.load and (step := operand.step) is not None:
                 self.wishes.add(operand.load.box, operand.load.box.origin + step * self.batch)
 
-        for side, operand, in_place, buffer in (
-            ("a", left, b.const("i1", shape.a_in_place), self.private[0]),
-            ("b", right, thin, self.private[1]),
-        ):
+        def put(side: str, operand: Operand, in_place: V, buffer: Buffer) -> None:
             private = buffer.touch().offset(self.slots.get() * operand.room)
             place = operand.place(in_place, True, private, None if crosswise else after_packing)
             set_place(pair, side, place)
             if crosswise:  # its lists must be long, so only a full buffer ends one
                 packed.set(packed.get() | place[0].eq(private))
+
+        put("a", left, b.const("i1", shape.a_in_place), self.private[0])
+        with b.when(~self._put_edge(pair, shape, right) if crosswise else b.const("i1", 1)):
+            put("b", right, thin, self.private[1])
         pair["depth"] = _depth(shape, left, right).intrinsic(
             "smin", self._steps_left() * shape.step
         )
@@ -136,6 +138,16 @@ class LongProduct:
             admit(self.caution, pair, left, right)
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + packed.get().resize("i64"))
+
+    def _put_edge(self, pair: abi.Record, shape: Shape, right: Operand) -> V:
+        """A transposed B needs no padded copy if it has all the columns that are kept. Has it?"""
+        b, pair["width"] = self.ctx.b, shape.n
+        if not (found := right.leading_rows(self.kept[1].intrinsic("smax", shape.lanes))):
+            return b.const("i1", 0)
+        with b.when(found[0]):
+            set_place(pair, "b", found[1])
+            pair["width"] = right.extent(of_rows=True)
+        return found[0]
 
     def _steps_left(self) -> V:
         """How many of the loop's own steps this trip takes."""

@@ -29,7 +29,7 @@ from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
 from tilejit.lowering.wishes import LINE
 
 CHEAP = 6  # computing this much again costs no more than a store and a load
-_INTERLEAVED_BITS, _JUST_AHEAD = 2, 256  # of the rows that are read at once; bytes
+_INTERLEAVED_BITS = 2  # of the rows that are read at once
 _TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
 _LONG_CHAIN = 5  # ops. Each waits for the last, and the CPU cannot see as far as the next trip
 _LARGEST_COST = 400
@@ -77,6 +77,8 @@ def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int
         several += tile.cost <= _TWICE_WITH_AVX2
         if tile.depth >= _LONG_CHAIN and tile.cost <= 2 * _TWICE_WITH_AVX2:
             several = register + 2
+    elif widest == 2 and ctx.b.target.habits.halves_vectors and tile.cost <= 2 * _TWICE_WITH_AVX2:
+        several = register + 2
     return max(register, min(several, adjacent))
 
 
@@ -156,11 +158,12 @@ def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spli
     lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
     start = with_lanes(tile.bits, range(across))
     rest = [position for position in range(across, tile.bits) if position not in together]
+    ahead, cache = ctx.b.target.habits.ahead_in(1 << _INTERLEAVED_BITS)
     with sweep(ctx, start, rest, [tile, destination], together) as index:
         ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
         # All the loads first, so that their misses overlap.
         for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
-            ctx.b.prefetch(rows.address(here).offset(_JUST_AHEAD))
+            ctx.b.prefetch(rows.address(here).offset(ahead), locality=cache)
             destination.put(here, value)
             ctx.work += 4
 

@@ -259,7 +259,7 @@ class _Product:
 
         def prefetch(trip: V) -> None:
             self.fetch(strip.offset(trip * share), share)
-            if not self.b.target.streams_by_itself:
+            if not self.b.target.habits.follows_products:
                 self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilejit.ir import types as t
 from tilejit.lowering import dots, panels
-from tilejit.lowering.boxes import Loaded
+from tilejit.lowering.boxes import Box, Loaded
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import to_stored
@@ -76,6 +76,19 @@ class Operand:
             self.row_stride.value(b),
             b.i64(self.tile.element.bytes),
         )
+
+    def leading_rows(self, least: V) -> tuple[V, Place] | None:
+        """Whether this many rows are whole where they lie, if not all the rest; and that place."""
+        if not self.load or self.row_stride is None or len(self.load.box.axes) != 2:
+            return None
+        box, b = self.load.box, self.ctx.b
+        inner, rows = box.axes
+        if [self.index[n].number for n in inner.bits] != list(range(self.column_bits)):
+            return None
+        are_whole = Box(box.origin, [inner], box.present, box.element).is_whole()
+        are_whole &= rows.low.eq(0) & (rows.high >= least) & ~self.load.copied
+        start = box.origin.cast("inttoptr", "ptr")
+        return are_whole, (start, rows.stride.value(b), b.i64(box.element.bytes))
 
     def pack(self, pointer: V, fetches_next: bool) -> None:
         tile, strip_bits, row_bits = self.tile, self.strip_bits, self.tile.bits - self.column_bits
@@ -151,7 +164,7 @@ class Operand:
                 shared.set(found)
                 ready.set(filled)
         with b.when(~ready.get()):
-            self.pack(pointer.get(), not (lasting and b.target.streams_by_itself))
+            self.pack(pointer.get(), not (lasting and b.target.habits.follows_products))
             with b.when(shared.get()):
                 panels.publish(self.ctx.job, pointer.get())
             if after_packing:

@@ -18,6 +18,7 @@ from tilejit.lowering.products import Crosswise, Shape, shape_for
 from tilejit.lowering.tiles import Map, Remap, Tile, Uniform, remap
 
 _CROSSWISE_COLUMNS = 16  # at a time, to hide the latency of a multiply-add
+_CROSSWISE_CHAIN = 8  # columns that keep in step: the L1 cache may have no more ways
 
 
 def is_zero(tile: Tile) -> bool:
@@ -31,12 +32,13 @@ def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
     loop = ctx.plan.loop_of[op]
     parts = loop.attrs.get("steps", 1) if loop else 1
     shape = shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot, parts=parts)
+    shape = shape._replace(is_hurried=bool(dot) and not ctx.b.target.habits.halves_vectors)
     # Two instructions for each step need a register more, and any longer loop spills.
     return shape._replace(steps=2) if dot and dot.widens else shape
 
 
 def operands_of(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form, is_long: bool = False
 ) -> tuple[Shape, Operand, Operand]:
     shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
     if form.turned:
@@ -46,6 +48,8 @@ def operands_of(
         source, conversions = _unconverted(rhs)
         b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
         crosswise = Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op)))
+        if is_long and shape.lanes > _CROSSWISE_CHAIN:
+            shape = shape._replace(lanes=_CROSSWISE_CHAIN)
         chains = max(1, min(shape.n, _CROSSWISE_COLUMNS) // shape.lanes) if rows <= 2 else 1
         shape = shape._replace(crosswise=crosswise, rows=rows, vectors=chains, thin=True)
         ctx.work += shape.n * k // 2

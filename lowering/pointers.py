@@ -115,10 +115,11 @@ class Access:
         """Ask for the start of every row first, so that their cache misses overlap."""
         size = min(self.element.bytes << free, _PREFETCHED_BYTES)
         rows = range(free, self.bits)
+        cache = self.ctx.b.target.habits.best_cache
         with sweep(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
             start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
             for offset in range(0, size, 64):
-                self.ctx.b.prefetch(start.offset(offset), locality=self.ctx.b.target.best_cache)
+                self.ctx.b.prefetch(start.offset(offset), locality=cache)
 
     def by_elements(
         self,

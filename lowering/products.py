@@ -12,8 +12,8 @@ from tilejit.lowering.dots import Dot
 from tilejit.lowering.target import Target
 from tilejit.lowering.wishes import LINE
 
-# Two of packing.Place; and how much of K needs multiplying.
-PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth")
+# Two of packing.Place; how much of K needs multiplying; and the columns that a transposed B has.
+PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth width")
 Pair = dict[str, V]
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
 LONG_ROW_BYTES = 1024
@@ -49,6 +49,7 @@ class Shape(NamedTuple):
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
     delivers: bool = False  # they end in the call's `result`, whose rows are `pitch` bytes apart
     fetched_size: int = 0  # or that is only prefetched, and has elements of so many bytes
+    is_hurried: bool = False  # its dots are so quick that B must come from the L1 cache
 
     @property
     def step(self) -> int:
@@ -69,7 +70,7 @@ class Shape(NamedTuple):
         row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
         if self.has_narrow_strips and self.k < 64:  # many short pieces crowd the same cache sets
             row_bytes //= 2
-        if self.dot:  # at this speed, B must come from the L1 cache
+        if self.is_hurried:
             row_bytes = _DEPTH_BYTES // 4
         return max(1, row_bytes // self.size // self.k)
 

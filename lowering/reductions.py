@@ -9,7 +9,7 @@ from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.combiners import Body, Combiner, Comparison
 from tilejit.lowering.contests import Contest, contest_of
 from tilejit.lowering.context import Context, lowers
-from tilejit.lowering.index import ONE, ZERO, axis_bits, bits_of_value, lane_bits, placed
+from tilejit.lowering.index import ONE, ZERO, Index, axis_bits, bits_of_value, lane_bits, placed
 from tilejit.lowering.loops import (
     CHEAP,
     define,
@@ -100,13 +100,8 @@ def _accumulate(
     ctx: Context, body: Combiner, tile: Tile, along: range, neutral: V, widest: int = 4
 ) -> Stored:
     """Keep a running value in each lane, then fold the lanes that lie along the axis."""
-    rows, register = range(along.stop, tile.bits), body.widest
-    across = min(along.stop, vector_bits(ctx, tile, along.stop, widest))
-    if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
-        across = min(across, along.start)
-    # With many rows, folding them together takes far fewer shuffles than one at a time.
-    kept = min(across, max(along.start, register if len(rows) >= FOLDED_ROW_BITS else 0))
-    columns, tail = range(across, along.start), tail_of(tile)
+    across, kept = _lane_bits(ctx, body, tile, along, widest)
+    rows, columns, tail = range(along.stop, tile.bits), range(across, along.start), tail_of(tile)
     partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
     with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
         total = ctx.b.variable(neutral.splat(1 << across), "total")
@@ -124,16 +119,65 @@ def _accumulate(
         if last:
             with ctx.b.loop(1 << len(serial), count):
                 total.set(body([total.get()], [last.get()])[0])
-        value = total.get()
-        while value.lanes > 1 << kept:
-            # Whole registers first, which needs no shuffle; then neighbours, as a GPU does.
-            bit = value.lanes >> 1 if value.lanes > 1 << max(kept, 2) else 1 << kept
-            halves = ([n for n in range(value.lanes) if n & bit == side] for side in (0, bit))
-            (value,) = body(*([value.shuffle(half)] for half in halves))
+        value = _folded(body, total.get(), kept)
         partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)
     if kept > along.start:
         return pairwise(ctx, body, [partial], range(along.start, kept))[0]
     return partial
+
+
+def _lane_bits(
+    ctx: Context, body: Combiner, tile: Tile, along: range, widest: int = 4
+) -> tuple[int, int]:
+    """Of the running value, and of what is left of it for `pairwise`."""
+    across = min(along.stop, vector_bits(ctx, tile, along.stop, widest))
+    if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
+        across = min(across, along.start)
+    # With many rows, folding them together takes far fewer shuffles than one at a time.
+    has_many_rows = tile.bits - along.stop >= FOLDED_ROW_BITS
+    return across, min(across, max(along.start, body.widest if has_many_rows else 0))
+
+
+def _folded(body: Combiner, value: V, kept: int) -> V:
+    while value.lanes > 1 << kept:
+        # Whole registers first, which needs no shuffle; then neighbours, as a GPU does.
+        bit = value.lanes >> 1 if value.lanes > 1 << max(kept, 2) else 1 << kept
+        halves = ([n for n in range(value.lanes) if n & bit == side] for side in (0, bit))
+        (value,) = body(*([value.shuffle(half)] for half in halves))
+    return value
+
+
+class RowByRow:
+    """Reduces each row while it is still in registers, in the order that `_accumulate` takes."""
+
+    def __init__(self, ctx: Context, op: Op, stored: Stored) -> None:
+        """`stored` is the buffer that the rows would otherwise go to."""
+        self.ctx, self.op, self.body = ctx, op, Body(ctx, op)
+        self.along = axis_bits(op.inputs[0].shape)[-1]
+        self.across, self.kept = _lane_bits(ctx, self.body, stored, self.along)
+        self.partial = ctx.new_tile(stored.element, self.kept + stored.bits - self.along.stop)
+
+    @staticmethod
+    def suits(ctx: Context, op: Op) -> bool:
+        if op.name != "reduce" or op in ctx.plan.dead:
+            return False
+        shape = op.inputs[0].shape
+        is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.target.lanes
+        return is_along_rows and Body(ctx, op).neutral() is not None
+
+    def take(self, row: Index, vectors: list[V]) -> None:
+        neutral, count = self.body.neutral(), (1 << self.across) // vectors[0].lanes
+        assert neutral is not None
+        total = neutral.splat(1 << self.across)
+        for first in range(0, len(vectors), count):
+            (total,) = self.body([total], [self.ctx.b.concatenate(vectors[first : first + count])])
+        place = (*lane_bits(self.kept), *row[self.along.stop :])
+        self.partial.put(place, _folded(self.body, total, self.kept))
+
+    def finish(self) -> None:
+        (result,) = pairwise(self.ctx, self.body, [self.partial], range(self.kept))
+        define(self.ctx, self.op.result, result)
+        self.ctx.done.add(self.op)
 
 
 def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilejit.lowering.builder import Builder, V, Variable
+from tilejit.lowering.habits import L2
 from tilejit.lowering.index import Index, Linear, doubling, log2, scalar_offset
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ _DISTANCE = 4096  # bytes ahead, at least
 _FEW_ROWS = 8
 _MOST_PER_TRIP = 32
 _LOOPS_CONSIDERED = 16
-_L1, _L2 = 3, 2  # as llvm.prefetch numbers them
 
 
 class Stream(NamedTuple):
@@ -97,7 +97,7 @@ class Streams:
         # Only a step that repeats is believed, so that random rows fetch nothing useless.
         latest = box.origin - last.get()
         likely = latest.eq(last_step.get()).select(latest, step.get())
-        start = box.origin + likely * max(1, _DISTANCE // total)
+        start = box.origin + likely * max(1, max(_DISTANCE, b.target.habits.in_flight) // total)
         stride = axes[-1].stride.value(b)
         if following is not None:
             start = following
@@ -105,9 +105,7 @@ class Streams:
             if 1 < rows <= _FEW_ROWS:  # so that the CPU's own prefetchers start sooner
                 with b.when(starts_rows):
                     for row in range(rows, 2 * rows):
-                        b.prefetch(
-                            (box.origin + stride * row).cast("inttoptr", "ptr"), locality=_L2
-                        )
+                        b.prefetch((box.origin + stride * row).cast("inttoptr", "ptr"), locality=L2)
             in_order, place = self._next_band(box.origin, last.get(), starts_rows, row_bytes, rows)
             start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
@@ -116,19 +114,15 @@ class Streams:
             start = wanted.select(start, b.args[0].cast("ptrtoint", "i64"))
         ahead.set(start + quarters.start * total // 4)
         row_stride.set(stride)
-        # Rows far apart share the L1 cache's sets, and on Intel's CPUs L2 is always the better aim.
-        near = (
-            b.target.is_amd
-            and (starts_rows is not None or rows <= _FEW_ROWS)
-            and len(quarters) == 4
-        )
+        # Rows far apart share the L1 cache's sets.
+        near = (starts_rows is not None or rows <= _FEW_ROWS) and len(quarters) == 4
         stream = Stream(
             ahead,
             step if rows == 1 and following is None else None,
             row_stride,
             row_lines,
             rows * row_lines,
-            _L1 if near else _L2,
+            b.target.habits.best_cache if near else L2,
             box.origin.cast("inttoptr", "ptr"),
             is_plain and following is None and starts_rows is None,
         )
@@ -179,7 +173,8 @@ class Streams:
     def _is_needless(self, stream: Stream, host: Host, loops: int) -> bool:
         """Where the CPU keeps up by itself, prefetches only get in its way."""
         is_like_a_copy = stream.is_plain and loops == 1
-        return host.followed is stream.start or (is_like_a_copy and self.b.target.streams_by_itself)
+        is_followed = is_like_a_copy and self.b.target.habits.follows_copies
+        return is_followed or host.followed is stream.start
 
     def _prefetch(self, stream: Stream, host: Host, is_late: bool) -> None:
         """The low bits of a line's number are unrolled, and the rest are the trip's high bits."""

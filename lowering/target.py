@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tilejit.lowering import habits
+
 # Starts a module whose time goes to long products. Their loops need no tuning from LLVM.
 MOSTLY_PRODUCTS = "; mostly matrix products\n"
 
@@ -29,19 +31,12 @@ class Target(NamedTuple):
         return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
 
     @property
-    def best_cache(self) -> int:
-        """Where to prefetch what is wanted soon: 3 is L1 and 2 is L2, as LLVM numbers them."""
-        return 3 if self.is_amd else 2
-
-    @property
-    def streams_by_itself(self) -> bool:
-        """Whether plain copies are fastest with no prefetches, as was measured on Zen 3."""
-        return self.is_amd and not self.avx512
-
-    @property
-    def favours_the_stack(self) -> bool:
-        """For sums that a loop over long rows updates in memory. This too is Zen 3's."""
-        return self.streams_by_itself and self.vector_bytes == 32
+    def habits(self) -> habits.Habits:
+        if not self.is_amd:
+            return habits.OTHERS
+        if self.cpu == "znver5" or self.has("avx512vp2intersect"):
+            return habits.ZEN5
+        return habits.ZEN4 if self.avx512 else habits.ZEN3
 
     @property
     def vector_bytes(self) -> int:

@@ -16,6 +16,10 @@ def start_sums(b: Builder, shape: Shape, call: Call, rows: V) -> None:
 
 def define_by_slabs(b: Builder, shape: Shape) -> None:
     """Adds a few long rows of B at a time to each row of the sums, which stay in memory."""
+    habits = b.target.habits
+    vectors = 1 if habits.in_flight else shape.vectors  # a line of each row in turn
+    width = vectors * shape.lanes
+    ahead, cache = habits.ahead_in(2 * _SLAB)
     call, kind, lanes, slab = Call(*b.args), shape.kind, shape.lanes, min(_SLAB, shape.k)
     start_sums(b, shape, call, call.rows)
     # Several rows share each piece of B while it is in the L1 cache.
@@ -30,14 +34,18 @@ def define_by_slabs(b: Builder, shape: Shape) -> None:
         ):
             a = pair["a"].offset(row * a_stride).offset(top, kind)
             factors = [a.offset(k, kind).load(kind).splat(lanes).frozen() for k in range(slab)]
-            with b.loop(
-                (first + piece).intrinsic("smin", call.columns), first, shape.strip
-            ) as column:
-                corner = pair["b"].offset(column * pair["b_strip"] + top * pair["b_stride"])
+            with b.loop((first + piece).intrinsic("smin", call.columns), first, width) as column:
+                inset = column & shape.strip - width
+                strip = pair["b"].offset(
+                    (column - inset) * pair["b_strip"] + top * pair["b_stride"]
+                )
                 place = call.out.offset(row * shape.n + column, kind)
-                sums = place.load(kind, shape.strip)
+                sums = place.load(kind, width)
                 for k, factor in enumerate(factors):
-                    b_row = corner.offset(pair["b_stride"] * k).load(kind, shape.strip)
-                    sums = b.concatenate([factor] * shape.vectors).intrinsic("fmuladd", b_row, sums)
+                    start = strip.offset(inset, kind).offset(pair["b_stride"] * k)
+                    if habits.in_flight:
+                        b.prefetch(start.offset(ahead), locality=cache)
+                    b_row = start.load(kind, width)
+                    sums = b.concatenate([factor] * vectors).intrinsic("fmuladd", b_row, sums)
                 place.store(sums)
     b.ret()

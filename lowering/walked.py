@@ -91,11 +91,12 @@ def set_counter(ctx: Context, loop: Op, value: V) -> None:
 class Walk:
     """A loop that only walks. Its steps from `lower` up to `whole` need no masks."""
 
-    def __init__(self, ctx: Context, loop: Op, ahead: int) -> None:
+    def __init__(self, ctx: Context, loop: Op, ahead: int, spacing: int = LINE) -> None:
+        """It prefetches `ahead` bytes along each row, once in each `spacing` bytes."""
         self.ctx, self.loop = ctx, loop
         self.lower, upper, stride = map(ctx.integer, loop.inputs[:3])
         set_counter(ctx, loop, ctx.b.i64(0))
-        self.tiles = {load: Walked(ctx, load, ahead) for load in loads_of(loop)}
+        self.tiles = {load: Walked(ctx, load, ahead, spacing) for load in loads_of(loop)}
         whole = ((self.lower >= 0) & stride.eq(1)).select(upper, self.lower)
         for tile in self.tiles.values():
             whole = whole.intrinsic("smin", tile.whole_steps())
@@ -119,14 +120,15 @@ class Walked(Tile):
 
     cost = 2
 
-    def __init__(self, ctx: Context, load: Op, ahead: int) -> None:
+    def __init__(self, ctx: Context, load: Op, ahead: int, spacing: int) -> None:
         """The loop's counter must be zero."""
         self.box = box = box_of(ctx, load)
         bits = sum(len(axis.bits) for axis in box.axes)
         super().__init__(box.b, box.element, bits, (1 << bits) - 1)
         self.padding = padding_of(ctx, load)
         self.length = length_from(ctx, load, len(load.result.shape) - 1)
-        self.ahead = ahead if ctx.plan.grid_axes_behind(load) else 0  # bytes to prefetch
+        self.ahead = ahead if ctx.plan.grid_axes_behind(load) else 0
+        self.spacing = spacing
         self.step, self.is_whole = box.b.i64(0), False  # the counter; and if no edge is near
 
     def whole_steps(self) -> V:
@@ -147,8 +149,8 @@ class Walked(Tile):
         b, inner, kind = self.b, self.box.axes[0], stored_kind(self.element)
         (address, length), first = self.row(index), _position(b, index, inner).known
         address = address.offset(self.step * inner.size, kind).offset(first, kind)
-        if self.ahead and first * self.element.bytes % LINE == 0:
-            b.prefetch(address.offset(self.ahead), locality=b.target.best_cache)
+        if self.ahead and first * self.element.bytes % self.spacing == 0:
+            b.prefetch(address.offset(self.ahead), locality=b.target.habits.best_cache)
         if self.is_whole:
             return from_stored(address.load(kind, lanes), self.element)
         start = self.step.intrinsic("umin", _FAR) * inner.size  # a negative step is outside too

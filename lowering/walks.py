@@ -16,6 +16,7 @@ from tilejit.lowering.context import Context
 from tilejit.lowering.index import Index, log2, variants
 from tilejit.lowering.loops import define, sweep, with_lanes
 from tilejit.lowering.memory import view_box
+from tilejit.lowering.reductions import RowByRow
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.walked import (
     MOST_OPS,
@@ -27,8 +28,9 @@ from tilejit.lowering.walked import (
     slots_of,
     step_cost,
 )
+from tilejit.lowering.wishes import LINE
 
-_WIDEST, _MOST_REGISTERS = 128, 16  # elements in a row; vectors in the rows of all carried tiles
+_MOST_REGISTERS = 16  # for a row of all the carried tiles
 _MOST_COST = 192  # of a step of a row. A busy loop gains nothing
 Steps = Callable[[V], AbstractContextManager[V]]  # the loop itself, from some value of its counter
 _AHEAD = 6144  # bytes to prefetch
@@ -52,7 +54,7 @@ def is_walk(ctx: Context, loop: Op) -> bool:
         return False
     width = tiles[0].shape[-1]
     size = sum(max(4, arg.element.bytes) for arg in tiles) * width
-    fits = target.lanes <= width <= _WIDEST and size <= _MOST_REGISTERS * target.vector_bytes
+    fits = target.lanes <= width and size <= _MOST_REGISTERS * target.vector_bytes
     # Only AVX-512 has masked loads of narrow elements.
     maskable = target.avx512 or all(op.result.element.bits >= 32 for op in loads_of(loop))
     return fits and maskable and step_cost(loop) * width <= _MOST_COST * target.lanes
@@ -75,8 +77,15 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
     like = slots[0][0]
     bits, unrolled = log2(like.tile.size), range(log2(lanes), log2(like.shape[-1]))
     _check_bounds(ctx, loop, ctx.integer(loop["lowerBound"]), steps)
-    walk = Walk(ctx, loop, _AHEAD)
+    # Lines that come from memory need more leading than those in the L3 cache.
+    sampled = max(1, b.target.habits.sampled_lines >> ctx.options.may_be_large)
+    walk = Walk(ctx, loop, _AHEAD, LINE * sampled)
     results = [ctx.new_tile(arg.element, bits) for arg, *_ in slots]
+    reductions = {
+        result: RowByRow(ctx, users[0], result)
+        for (*_, name), result in zip(slots, results, strict=True)
+        if len(users := ctx.plan.users[name]) == 1 and RowByRow.suits(ctx, users[0])
+    }
 
     def take(step: V, is_whole: bool) -> None:
         for (arg, *_), variables in zip(slots, held, strict=True):
@@ -101,7 +110,13 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
                 ctx.poll(len(loop.regions[0].ops) * len(places))
                 take(step, is_whole=False)
         for result, variables in zip(results, held, strict=True):
+            if result in reductions:
+                reductions[result].take(row, [variable.get() for variable in variables.values()])
+                continue
             for place, variable in variables.items():
                 result.put(place, variable.get())
     for (*_, name), result in zip(slots, results, strict=True):
-        define(ctx, name, result)
+        if result in reductions:
+            reductions[result].finish()
+        else:
+            define(ctx, name, result)

@@ -23,8 +23,8 @@ _AHEAD = 256  # bytes to prefetch
 
 def is_wide_walk(ctx: Context, loop: Op) -> bool:
     target, options, tiles = ctx.b.target, ctx.options, carried_tiles(loop)
-    is_wanted = target.favours_the_stack and options.streams_long_rows and options.views_fit
-    if not (is_wanted and only_walks(ctx, loop)):
+    pays = target.habits.favours_the_stack and target.vector_bytes >= 32
+    if not (pays and options.streams_long_rows and options.views_fit and only_walks(ctx, loop)):
         return False
     width, size = tiles[0].shape[-1], sum(tile.tile.size for tile in tiles)
     fits = width >= _NARROWEST and size <= _MOST_VECTORS * target.lanes

@@ -22,7 +22,7 @@ class Wishes:
 
     def add(self, box: Box, origin: V) -> None:
         """The lines of a box like this one, at `origin`."""
-        if self.b.target.streams_by_itself:
+        if self.b.target.habits.follows_products:
             return
         b, rows = self.b, box.axes[1].size if len(box.axes) == 2 else 1
         row_lines = max(1, box.axes[0].size * box.element.bytes // LINE)
@@ -38,7 +38,7 @@ class Wishes:
         """The start and the end of the list, which is then empty again."""
         start = self.buffer.touch()
         end = start.offset(self.count.get(), "i64")
-        overrun = 0 if self.b.target.streams_by_itself else self.overrun
+        overrun = 0 if self.b.target.habits.follows_products else self.overrun
         with self.b.loop(overrun, step=_LANES) as number:  # a line that is cached already
             end.offset(number, "i64").store(end.cast("ptrtoint", "i64").splat(_LANES))
         self.count.set(0)

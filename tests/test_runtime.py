@@ -106,6 +106,27 @@ def test_the_lowest_failing_block_is_reported_whatever_the_threads():
             kernel.launch(x.size // 64, x, np.zeros(500_000, np.float32), x.size)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 7, 70])
+def test_every_block_runs_once_however_they_are_shared(threads):
+    tilejit.set_num_threads(threads)
+    kernel = adder()
+    for blocks in (1, 2, 150, 1001, 4099, 30_011):
+        x = np.zeros(blocks * 64 + 64, np.float32)
+        kernel.launch(blocks, x, x, x.size)
+        np.testing.assert_array_equal(x, np.arange(x.size) < blocks * 64)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_all_blocks_below_one_that_fails_have_run(threads):
+    tilejit.set_num_threads(threads)
+    kernel, x = adder(), np.zeros(1 << 20, np.float32)
+    for failing in (1, 5000, 8192, 16_383):
+        out = np.zeros(failing * 64, np.float32)
+        with pytest.raises(tilejit.KernelError, match=rf"block \({failing}, 0, 0\) writes"):
+            kernel.launch(x.size // 64, x, out, x.size)
+        assert out.all()
+
+
 def test_many_python_threads_compile_and_launch_at_once():
     shared = adder()
 

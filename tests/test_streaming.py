@@ -5,10 +5,12 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 from test_fast_paths import check, whole_numbers  # noqa: E402
+from test_wide_blocks import normal  # noqa: E402
 
 import tilejit  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering import wide_walks  # noqa: E402
+from tilejit.lowering import habits, wide_walks  # noqa: E402
+from tilejit.lowering.reductions import RowByRow  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
@@ -134,7 +136,7 @@ def wide_walks_taken(monkeypatch):
     """Every launch counts as large, on any CPU. The list gets the loops that take that path."""
     loops, take = [], wide_walks.take_whole_steps
     for name, value in {
-        "lowering.target.Target.favours_the_stack": True,
+        "lowering.target.Target.habits": habits.ZEN3,
         "lowering.abi.LARGE_LAUNCH": 0,
         "lowering.wide_walks._MOST_COST": 99,
         "lowering.wide_walks._MOST_VECTORS": 256,
@@ -181,6 +183,40 @@ def test_sums_on_the_stack_keep_every_bit(tile, wide_walks_taken, monkeypatch):
         ct.launch(None, (ct.cdiv(50, tile[0]),), weighted_sums, (x, weight[0, :1500], out, *tile))
     assert wide_walks_taken
     assert ours.tobytes() == expected.tobytes()
+
+
+def row_totals(x, out, ROWS: Int, WIDTH: Int, IS_SUM: ct.Constant[bool]):
+    held = ct.zeros((ROWS, WIDTH), x.dtype)
+    for k in range(ct.cdiv(x.shape[1], WIDTH)):
+        held += ct.load(x, (ct.bid(0), k), (ROWS, WIDTH), padding_mode=ZERO)
+    ct.store(out, (ct.bid(0),), ct.sum(held, axis=1) if IS_SUM else ct.max(held, axis=1))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 16])
+@pytest.mark.parametrize(
+    ("dtype", "width", "is_sum"),
+    [
+        *((np.float32, width, True) for width in (32, 128, 256)),
+        (np.float32, 64, False),
+        (np.float64, 64, True),
+        (np.int32, 32, True),
+    ],
+)
+def test_rows_that_are_reduced_in_registers_keep_every_bit(rows, dtype, width, is_sum, monkeypatch):
+    x, (fused, apart, slow) = normal(37, 1000, dtype=dtype), np.zeros((3, 37), dtype)
+    taken, finish = [], RowByRow.finish
+    monkeypatch.setattr(RowByRow, "finish", lambda it: taken.append(it) or finish(it))
+    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    for engine, out in (("jit", fused), ("jit", apart), ("interp", slow)):
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        compiled, *bound = bind_kernel(ct.kernel(row_totals), (x, out, rows, width, is_sum))
+        compiled.run(compiled.make_launch((ct.cdiv(37, rows), 1, 1), *bound))
+        monkeypatch.setattr(RowByRow, "suits", lambda *args: False)
+    assert len(taken) == (find_target().has("avx2") and width <= 16 * find_target().lanes)
+    assert fused.tobytes() == apart.tobytes()
+    held = np.pad(x.astype(float), [(0, 0), (0, 24)]).reshape(37, -1, width).sum(1)
+    for expected in (slow, held.sum(1) if is_sum else held.max(1)):
+        np.testing.assert_allclose(fused, expected, rtol=0, atol=1e-3)
 
 
 def test_a_walk_past_its_array_is_reported():

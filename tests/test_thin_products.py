@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from differential.fuzz_launch import between_guard_pages  # noqa: E402
 from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
 from test_dot_instructions import HOST  # noqa: E402
 from test_fast_paths import whole_numbers  # noqa: E402
@@ -150,3 +151,17 @@ def test_a_loop_over_few_columns_stops_at_its_last_step(monkeypatch):
     compiled, *bound = bind_kernel(three_steps, (a, b, out))
     compiled.run(compiled.make_launch((1, 1, 1), *bound))
     np.testing.assert_array_equal(out[:, :4], a[:, :96] @ b[:96, :4])
+
+
+@pytest.mark.parametrize("form", ["plain", "apart"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_transposed_matrix_is_read_in_place_up_to_its_very_edge(form, rows, monkeypatch):
+    for n in (5, 32 + 7, 32 + 8, 32 + 9, 32 + 16, 32 + 21, 32 + 31):
+        x, initial = normal(rows, 2048), normal(rows, n)
+        for at_end in (False, True):
+            weight = between_guard_pages(n * 2048, np.dtype(np.float32), at_end).reshape(n, 2048)
+            weight[...] = normal(n, 2048)
+            general, thin, slow = results(monkeypatch, x, weight, initial, 16, form)
+            assert general.tobytes() == thin.tobytes()
+            for expected in (slow, initial + x.astype(float) @ weight.T):
+                np.testing.assert_allclose(thin, expected, rtol=0, atol=1e-2)

@@ -74,7 +74,7 @@ def sample(random: np.random.RandomState, element: str, size: int, limit: int | 
     return stored
 
 
-def _between_guard_pages(size: int, dtype: np.dtype, at_end: bool) -> np.ndarray:
+def between_guard_pages(size: int, dtype: np.dtype, at_end: bool) -> np.ndarray:
     """An array that touches one of two pages that no access survives."""
     page, length = mmap.PAGESIZE, size * dtype.itemsize
     inner = -(-length // page) * page
@@ -106,7 +106,7 @@ def _run(launch: dict[str, Any], kernel: Any) -> tuple[tilejit.KernelError | Non
     """Each launch gets new values at the same addresses, to catch anything kept from the last."""
     specs, results = launch["memories"], []
     memories = {
-        name: _between_guard_pages(spec["size"], dtype_of(spec["element"]), spec["seed"] % 4 > 0)
+        name: between_guard_pages(spec["size"], dtype_of(spec["element"]), spec["seed"] % 4 > 0)
         for name, spec in specs.items()
     }
     arguments = [_argument(spec, memories) for spec in launch["arguments"].values()]

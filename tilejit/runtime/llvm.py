@@ -40,7 +40,8 @@ _EXTRAS = {
     "alderlake": "avxvnni",
     **dict.fromkeys(("cascadelake", "icelake-server", "sapphirerapids"), "avx512vnni"),
     **dict.fromkeys(("znver1", "znver2", "znver3"), "sse4a"),
-    **dict.fromkeys(("znver4", "znver5"), "avx512vnni avx512bf16 sse4a"),
+    "znver4": "avx512vnni avx512bf16 sse4a",
+    "znver5": "avx512vnni avx512bf16 sse4a avx512vp2intersect",
 }
 ARM_CPUS = (
     "generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-n2",

@@ -120,7 +120,9 @@ class Widths:
             size, overhead = min(found.sides), _SIDE_OVERHEAD
             longest = _LONGEST_FOLDED_SIDE if found.folds_rows else _LONGEST_SIDE
         else:
-            product_rows = _THIN_PRODUCT_ROWS if thin else _PRODUCT_ROWS
+            loads = (each for each in accesses if each[0].name == "load_view_tko")
+            along_b = any(itertools.starmap(_row_bytes, loads))  # not if B is transposed
+            product_rows = _THIN_PRODUCT_ROWS if thin and along_b else _PRODUCT_ROWS
             overhead, longest = product_rows if found.sides else _ROWS
             size = longest if found.folds_rows else row or longest
         most = log2(max(1, longest // size)) if found.may_widen else 0

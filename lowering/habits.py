@@ -1,0 +1,43 @@
+"""The choices that make the same loop fastest on each family of CPUs. All were measured.
+
+None of them changes a result.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+L1, L2 = 3, 2  # as llvm.prefetch numbers them
+_JUST_AHEAD = 256  # bytes
+
+
+class Habits(NamedTuple):
+    best_cache: int = L2  # where to prefetch what is wanted soon
+    follows_copies: bool = False  # plain copies are fastest with no prefetches
+    follows_products: bool = False  # and so is a K loop's packing
+    # Bytes to keep on their way to L2, in all the rows that a light loop reads at once. With none,
+    # the CPU's own prefetchers bring them that far.
+    in_flight: int = 0
+    sampled_lines: int = 1  # along a single row, one prefetch in so many lines leads the CPU on
+    favours_the_stack: bool = False  # for sums that a loop over long rows updates in memory
+    bypasses: bool = False  # results too big for the L3 cache are best stored past it
+    # A vector of 512 bits takes two turns, so a division is cheap beside the other ops, a product
+    # has time to read B from L2, and a chain of ops needs three others to overlap with.
+    halves_vectors: bool = False
+
+    def ahead_in(self, rows: int) -> tuple[int, int]:
+        """How many bytes ahead to prefetch in each of so many rows, and into which cache."""
+        return (self.in_flight // rows, L2) if self.in_flight else (_JUST_AHEAD, L1)
+
+
+ZEN3 = Habits(L1, follows_copies=True, follows_products=True, favours_the_stack=True, bypasses=True)
+ZEN4 = Habits(
+    L2,
+    follows_copies=True,
+    in_flight=16 << 10,
+    sampled_lines=4,
+    bypasses=True,
+    halves_vectors=True,
+)
+ZEN5 = Habits(L1, bypasses=True)
+OTHERS = Habits()  # measured on Intel's Skylake
