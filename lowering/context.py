@@ -14,7 +14,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.arena import Arena
 from tilejit.lowering.builder import Builder, V, safe_name
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import Plan, is_movable
+from tilejit.lowering.plan import Plan, is_steady
 from tilejit.lowering.stored import Stored, in_buffer
 from tilejit.lowering.streams import Streams
 from tilejit.lowering.tiles import Tile, Uniform
@@ -132,7 +132,7 @@ class Context:
         op = value.op
         if op is None or value in self.values:
             return value in self.values
-        if depth > _EARLY_DEPTH or not is_movable(op):
+        if depth > _EARLY_DEPTH or not is_steady(op):
             return False
         if not all(self.lower_early(operand, depth + 1) for operand in op.inputs):
             return False

@@ -11,7 +11,7 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.memory import Output
-from tilejit.lowering.plan import is_movable, synchronises
+from tilejit.lowering.plan import is_steady, synchronises
 from tilejit.lowering.products import Shape
 
 
@@ -50,5 +50,5 @@ def _is_only_stored(ctx: Context, result: Value, store: Op) -> bool:
     if plan.users[value] != [store] or synchronises(store) or not result.op:
         return False
     between = plan.block_of[store].ops[plan.position[result.op] + 1 : plan.position[store]]
-    is_quiet = all(is_movable(op) or op.name == "join_tokens" for op in between)
+    is_quiet = all(is_steady(op) or op.name == "join_tokens" for op in between)
     return is_quiet and value in (store.optional("tile"), store.optional("value"))

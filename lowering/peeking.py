@@ -6,7 +6,7 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import RULES, Context
-from tilejit.lowering.plan import is_movable, synchronises
+from tilejit.lowering.plan import is_steady, synchronises
 from tilejit.lowering.views import box_of
 
 _MOST_OPS = 32
@@ -28,7 +28,7 @@ def _recipe(ctx: Context, op: Op) -> list[Op] | None:
             continue
         if source is None or source in found or source in ctx.plan.hoisted:
             continue
-        known = is_movable(source) or _is_lookup(ctx, source) or source.name == "get_tile_block_id"
+        known = is_steady(source) or _is_lookup(ctx, source)
         if not known or value.type.size > 1 or len(found) == _MOST_OPS:
             return None
         found.add(source)

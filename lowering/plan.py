@@ -257,6 +257,11 @@ def is_movable(op: Op) -> bool:
     return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
 
 
+def is_steady(op: Op) -> bool:
+    """Whether it is movable within one block."""
+    return is_movable(op) or op.name == "get_tile_block_id"
+
+
 def is_one_matrix(value: Value) -> bool:
     """It may be a batch of one."""
     return len(value.shape) > 1 and value.shape[:-2] in ((), (1,))

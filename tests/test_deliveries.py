@@ -32,7 +32,7 @@ def product(a, b, out, other, FORM: Text):
         total = ct.mma(left, ct.load(b, (k, place[1]), (16, 64), padding_mode=ZERO), total)
     if FORM == "swapped":
         old = ct.load(out, place, (32, 64))
-    ct.store(out, place, total * 2 if FORM == "doubled" else total)
+    ct.store(out, (ct.bid(0), ct.bid(1)), total * 2 if FORM == "doubled" else total)
     if FORM == "swapped":
         ct.store(other, place, old)
     elif FORM == "twice":

@@ -7,7 +7,7 @@ import pytest
 ct = pytest.importorskip("cuda.tile")
 from test_wide_blocks import normal  # noqa: E402
 
-from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.cutile import frontend  # noqa: E402
 from tilejit.lowering import habits  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
@@ -31,9 +31,9 @@ def test_a_cpu_is_known_by_its_features_alone(cpu, family):
 
 
 def launched(function, grid, args, out):
-    """As a new kernel, so that it is compiled again."""
+    frontend._read.cache_clear()  # so that it is compiled again
     out[...] = 0
-    compiled, *bound = bind_kernel(ct.kernel(function), args)
+    compiled, *bound = frontend.bind_kernel(ct.kernel(function), args)
     compiled.run(compiled.make_launch(grid, *bound))
     return out.copy()
 

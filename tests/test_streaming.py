@@ -8,6 +8,7 @@ from test_fast_paths import check, whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 import tilejit  # noqa: E402
+from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering import habits, wide_walks  # noqa: E402
 from tilejit.lowering.reductions import RowByRow  # noqa: E402
@@ -209,6 +210,7 @@ def test_rows_that_are_reduced_in_registers_keep_every_bit(rows, dtype, width, i
     monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
     for engine, out in (("jit", fused), ("jit", apart), ("interp", slow)):
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        frontend._read.cache_clear()  # so that it is compiled again
         compiled, *bound = bind_kernel(ct.kernel(row_totals), (x, out, rows, width, is_sum))
         compiled.run(compiled.make_launch((ct.cdiv(37, rows), 1, 1), *bound))
         monkeypatch.setattr(RowByRow, "suits", lambda *args: False)
