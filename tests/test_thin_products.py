@@ -165,3 +165,10 @@ def test_a_transposed_matrix_is_read_in_place_up_to_its_very_edge(form, rows, mo
             assert general.tobytes() == thin.tobytes()
             for expected in (slow, initial + x.astype(float) @ weight.T):
                 np.testing.assert_allclose(thin, expected, rtol=0, atol=1e-2)
+
+
+def test_kept_columns_past_a_transposed_matrix_still_meet_its_padding(monkeypatch):
+    x, weight = whole_numbers(1, 2048), whole_numbers(50, 2048)
+    x[0, 7], weight[:, 7] = np.inf, 1
+    for out in results(monkeypatch, x, weight, np.zeros((1, 53), np.float32), 16, "plain"):
+        np.testing.assert_array_equal(out[0], [np.inf] * 50 + [np.nan] * 3)
