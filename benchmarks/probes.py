@@ -69,14 +69,16 @@ def first_compile(threads: int, effort: Effort) -> Iterator[Verdict]:
     for work in ("softmax", "matmul"):
         pairs = [
             (_fresh("first_numba_call", work), _fresh("first_tilejit_call", work))
-            for _ in range(min(effort.rounds, 5))
+            for _ in range(effort.rounds)
         ]
         best = _quotient(*map(min, zip(*pairs, strict=True)))
         yield Verdict(f"first compile of {work}, Numba's over ours", at_least=2, **best)
 
 
 def warm_launch(threads: int, effort: Effort) -> Iterator[Verdict]:
-    calls, tensors = 1000, [torch.ones(128) for _ in range(3)]
+    # Short batches, or only the quicker side's would fit into a neighbour's lulls.
+    calls, tensors = 100, [torch.ones(128) for _ in range(3)]
+    effort = effort._replace(rounds=4 * effort.rounds)
     a, b, out = tensors
     theirs = partial(timeit.timeit, lambda: torch.add(a, b, out=out), number=calls)
     for kind, arrays in (("NumPy arrays", [x.numpy() for x in tensors]), ("tensors", tensors)):
