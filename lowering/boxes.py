@@ -19,10 +19,9 @@ from tilejit.lowering.bounds import hull
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.elements import to_stored
 from tilejit.lowering.index import NOTHING, Linear, doubling
-from tilejit.lowering.stored import Spliced, Stored, Tail
+from tilejit.lowering.stored import CUT_BITS, Spliced, Stored, Tail
 
 _LONG_ROW_BITS = 8
-_WIDEST_VECTOR = 64  # elements; no vector straddles the cut of a spliced row
 
 
 class Axis(NamedTuple):
@@ -114,7 +113,7 @@ class Box:
         direct &= self.present & inner.stride.value(b).eq(size) & inner.low.eq(0)
         for axis in outer:
             direct &= axis.low.eq(0) & axis.high.eq(axis.size)
-        count = direct.select(self._end(inner) & -_WIDEST_VECTOR, 0)
+        count = direct.select(self._end(inner) & -(1 << CUT_BITS), 0)
         front, back = (self.tile(b.const("i1", side), buffer) for side in (1, 0))
         return Spliced(front, back, len(inner.bits), count * size), count
 

@@ -20,9 +20,13 @@ class Habits(NamedTuple):
     in_flight: int = 0
     sampled_lines: int = 1  # along a single row, one prefetch in so many lines leads the CPU on
     favours_the_stack: bool = False  # for sums that a loop over long rows updates in memory
+    evicts_shared_rows: bool = False  # from L1, while it walks along one long row at a time
+    # From this many bytes on, rows that come from memory may be walked four at a time.
+    long_row: int = 3072
     bypasses: bool = False  # results too big for the L3 cache are best stored past it
     # A vector of 512 bits takes two turns, so a division is cheap beside the other ops, a product
     # has time to read B from L2, and a chain of ops needs three others to overlap with.
+    # A light loop that streams from the L3 cache is faster on vectors of 256 bits.
     halves_vectors: bool = False
 
     def ahead_in(self, rows: int) -> tuple[int, int]:
@@ -36,6 +40,8 @@ ZEN4 = Habits(
     follows_copies=True,
     in_flight=16 << 10,
     sampled_lines=4,
+    evicts_shared_rows=True,
+    long_row=12 << 10,
     bypasses=True,
     halves_vectors=True,
 )

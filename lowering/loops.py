@@ -29,6 +29,7 @@ from tilejit.lowering.tiles import Strided, Tile, Uniform, is_computed
 from tilejit.lowering.wishes import LINE
 
 CHEAP = 6  # computing this much again costs no more than a store and a load
+_HALF_VECTOR = 32  # bytes
 _INTERLEAVED_BITS = 2  # of the rows that are read at once
 _TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
 _LONG_CHAIN = 5  # ops. Each waits for the last, and the CPU cannot see as far as the next trip
@@ -128,15 +129,18 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
     work = (tile.cost + 1) * lanes << len(unrolled)
     if tail and not unrolled and order[: tail.bits] == list(range(tail.bits)):
         b, row = ctx.b, order[len(across) : tail.bits]
-        count, last = (
-            vectors_before(tail, len(across), not wanted),
-            Variable(b, register_kind(tile.element), lanes),
-        )
+        count = vectors_before(tail, len(across), not wanted)
+        if wanted and tile.cost <= CHEAP and b.target.habits.halves_vectors:
+            half = log2(_HALF_VECTOR // min(4, tile.element.bytes))
+            across, unrolled = across[:half], across[half:]
+            start, lanes = with_lanes(tile.bits, across), 1 << len(across)
+        last = Variable(b, register_kind(tile.element), lanes)
         with sweep(ctx, start, order[tail.bits :], [tile, destination]) as outer:
-            with partial_row(ctx, outer, row, [tile, destination], count) as index:
+            with partial_row(ctx, outer, row, [tile, destination], count, 0, unrolled) as index:
                 ctx.streams.offer(index, rest, work)
-                last.set(tile.vector(index, lanes))
-                destination.put(index, tile.vector(index, lanes))
+                for here in variants(index, unrolled):
+                    last.set(tile.vector(here, lanes))
+                    destination.put(here, tile.vector(here, lanes))
             if not wanted:
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
@@ -176,11 +180,13 @@ def partial_row(
     tiles: Sequence[Tile],
     stop: V | int,
     start: V | int = 0,
+    unrolled: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over some of the values of the bits at `positions`."""
-    with count_along(ctx.b, index, positions, tiles, stop, start) as here:
+    with count_along(ctx.b, index, positions, tiles, stop, start, unrolled) as here:
         yield here
-    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
+    elements = 1 << sum(bit.source is LANE for bit in index) + len(unrolled)
+    vectors = max(1, elements // ctx.b.target.lanes)
     ctx.work += vectors * sum(tile.cost for tile in tiles) << len(positions)
 
 

@@ -255,11 +255,17 @@ def _run(
     thread["job"], thread["seat"] = job.pointer, 0
     thread["poll"], thread["write"] = b.address_of("caller_poll"), b.address_of("write_text")
     state["python_state"] = b.call("PyEval_SaveThread", "ptr", [])
-    with b.when((job["total"] > 1) & (job["total"] >= plan["blocks_to_share"])):
-        b.call("recruit", "void", [job.pointer])
+    may_share = owns & (job["total"] > 1) & (job["total"] >= plan["blocks_to_share_awake"])
+    with b.when(may_share):
+        # In a quick run of launches the workers stay awake, so shorter ones are worth sharing.
+        is_soon = _now(b) - pool["last_end"] < _SPIN_NANOSECONDS
+        with b.when(is_soon | (job["total"] >= plan["blocks_to_share"])):
+            b.call("recruit", "void", [job.pointer])
     b.call(WORK, "void", [thread.pointer])
     with b.when(owns & state["recruited"].ne(0)):
         _wait_for_workers(b, pool, thread)
+    with b.when(may_share):
+        pool["last_end"] = _now(b)
     with b.when(state["text_length"].ne(0)):
         b.call("tell_host", "void", [job.pointer])
     b.call("free", "void", [state["text"]])

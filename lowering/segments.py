@@ -7,20 +7,21 @@ from collections.abc import Iterator, Sequence
 
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.index import Bit, Index, bits_of_value, lane_bits, log2, placed, variants
-from tilejit.lowering.stored import Spliced
+from tilejit.lowering.stored import CUT_BITS, Spliced
 from tilejit.lowering.tiles import Tile
 
 
 def _spliced_along(
     index: Index, positions: Sequence[int], tiles: Sequence[Tile]
 ) -> Iterator[tuple[Spliced, Index]]:
-    """The leaves in which these bits, and no others, count the vectors of a row."""
+    """The leaves in which these bits, and no others, count the trips along a row."""
     marks = tuple(Bit("counter", number) for number in range(len(positions)))
     for tile in tiles:
         for leaf, at in tile.leaves(placed(index, positions, marks)):
-            if isinstance(leaf, Spliced) and (across := leaf.row_bits - len(marks)) >= 0:
-                row, others = at[: leaf.row_bits], at[leaf.row_bits :]
-                if row == lane_bits(across) + marks and set(marks).isdisjoint(others):
+            if isinstance(leaf, Spliced) and 0 <= (trip := leaf.row_bits - len(marks)) <= CUT_BITS:
+                lanes = sum(bit.source is not None for bit in at[:trip])  # the rest are unrolled
+                is_run = at[:lanes] == lane_bits(lanes) and at[trip : leaf.row_bits] == marks
+                if is_run and set(marks).isdisjoint(at[leaf.row_bits :]):
                     yield leaf, at
 
 

@@ -23,6 +23,8 @@ from tilejit.lowering.index import (
 )
 from tilejit.lowering.tiles import Strided
 
+CUT_BITS = 6  # a spliced row is cut between runs of 64 elements, so no loop's trip straddles it
+
 
 class Bypass(NamedTuple):
     """Where `wanted`, stores go past the caches, in aligned pieces of this many bytes."""

@@ -1,7 +1,8 @@
 """Takes the whole steps of a walk along four long rows at once, which come from memory.
 
 The sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches overlap
-better among accesses at fixed distances from the stack pointer than among any others.
+better among accesses at fixed distances from the stack pointer than among any others. On
+Zen 4, it pays only if the four share a row, which is then read a quarter as often.
 """
 
 from __future__ import annotations
@@ -18,15 +19,18 @@ from tilejit.lowering.wishes import LINE
 
 _ROWS, _NARROWEST = 4, 64
 _MOST_VECTORS, _MOST_COST = 128, 6  # in a step; for each of them
-_AHEAD = 256  # bytes to prefetch
+_NEXT_ROWS = 256  # bytes to prefetch of each of the next block's rows
 
 
 def is_wide_walk(ctx: Context, loop: Op) -> bool:
     target, options, tiles = ctx.b.target, ctx.options, carried_tiles(loop)
-    pays = target.habits.favours_the_stack and target.vector_bytes >= 32
-    if not (pays and options.streams_long_rows and options.views_fit and only_walks(ctx, loop)):
+    streams = options.streams_long_rows and options.views_fit and target.vector_bytes >= 32
+    if not (streams and only_walks(ctx, loop)):
         return False
     width, size = tiles[0].shape[-1], sum(tile.tile.size for tile in tiles)
+    shares_a_row = any(load.result.tile.size == width for load in loads_of(loop))
+    if not (target.habits.favours_the_stack or (target.habits.evicts_shared_rows and shares_a_row)):
+        return False
     fits = width >= _NARROWEST and size <= _MOST_VECTORS * target.lanes
     is_light = step_cost(loop) <= _MOST_COST and all(tile.element.bits == 32 for tile in tiles)
     return tiles[0].tile.size == _ROWS * width and fits and is_light
@@ -36,7 +40,7 @@ def take_whole_steps(ctx: Context, loop: Op) -> V:
     """Returns the first step that is left. The loop's arguments are then the sums so far."""
     b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(loop)
     bits, row_bits = log2(slots[0][0].tile.size), log2(slots[0][0].shape[-1])
-    walk, homes = Walk(ctx, loop, _AHEAD), []
+    walk, homes = Walk(ctx, loop, b.target.habits.ahead_in(_ROWS)[0]), []
     for arg, initial, *_ in slots:
         memory = b.stack(f"[{arg.tile.size // lanes} x <{lanes} x i32>]", "sums")
         homes.append(Stored(memory, arg.element, dense_strides(arg.element, bits), ()))
@@ -58,8 +62,8 @@ def take_whole_steps(ctx: Context, loop: Op) -> V:
 
 
 def _fetch_next_rows(box: Box) -> None:
-    """As far as the next block's own prefetches will come too late for."""
+    """Their starts, which the next block's own prefetches come too late for."""
     b, origin = box.b, box.origin.cast("inttoptr", "ptr")
-    with b.loop(_AHEAD, step=LINE) as offset:
+    with b.loop(_NEXT_ROWS, step=LINE) as offset:
         for row in range(_ROWS, 2 * _ROWS):
             b.prefetch(origin.offset(box.axes[1].stride.value(b) * row).offset(offset))

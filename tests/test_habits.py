@@ -72,6 +72,20 @@ def test_a_softmax(check_families):
     check_families(weights / weights.sum(1, keepdims=True), softmax, (100, 1, 1), (x, out), out)
 
 
+def add_rows(x, y, out, ROWS: Int):
+    place, shape = (ct.bid(0), ct.bid(1)), (ROWS, 256)
+    ct.store(out, place, ct.load(x, place, shape) + ct.load(y, place, shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16, np.int8])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1003), (4, 576), (4, 41)])
+def test_a_light_store_along_ragged_rows(rows, columns, dtype, check_families, monkeypatch):
+    monkeypatch.setattr("tilejit.lowering.bypass._LARGE_RESULT", 0)
+    x, y = np.random.default_rng(0).integers(-60, 60, (2, 9, columns)).astype(dtype)
+    out, grid = np.zeros_like(x), (ct.cdiv(9, rows), ct.cdiv(columns, 256), 1)
+    check_families(x + y, add_rows, grid, (x, y, out, rows), out)
+
+
 def matvec(x, weight, out, WIDTH: Int):
     sums = ct.zeros((8, WIDTH), ct.float32)
     for k in range(ct.cdiv(x.shape[1], WIDTH)):
@@ -82,7 +96,7 @@ def matvec(x, weight, out, WIDTH: Int):
 
 @pytest.mark.parametrize("width", [64, 256, 512])
 def test_a_walk_along_long_rows(width, check_families):
-    x, weight, out = normal(61, 1801), normal(1801), np.zeros(61, np.float32)
+    x, weight, out = normal(61, 3301), normal(3301), np.zeros(61, np.float32)
     check_families(x.astype(float) @ weight, matvec, (8, 1, 1), (x, weight, out, width), out)
 
 

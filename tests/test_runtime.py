@@ -117,6 +117,27 @@ def test_every_block_runs_once_however_they_are_shared(threads, monkeypatch):
         np.testing.assert_array_equal(x, np.arange(x.size) < blocks * 64)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_short_launches_are_shared_only_in_a_quick_run():
+    process = start("""
+        import os, time
+        import numpy as np
+        from tilejit.lowering import abi
+        abi.WORK_TO_SHARE_AWAKE = 1
+        tilejit.set_num_threads(2)
+        kernel, x = adder(), np.zeros(1 << 14, np.float32)
+        counts = []
+        for pause, launches in [(0.01, 1), (0.01, 10), (0, 1000)]:
+            for _ in range(launches):
+                kernel.launch(256, x, x, x.size)
+                if pause:
+                    time.sleep(pause)
+            counts.append(len(os.listdir("/proc/self/task")))
+        print(*np.diff(counts), *np.unique(x))
+    """)
+    assert output_of(process).split() == ["0", "1", "1011.0"]
+
+
 @pytest.mark.parametrize("threads", [2, 3, 7])
 def test_all_blocks_below_one_that_fails_have_run(threads):
     tilejit.set_num_threads(threads)

@@ -98,7 +98,6 @@ def test_rows_that_share_their_memory_are_updated_once(monkeypatch):
     check(update, (1,), (x, x, 0), row, row * 2 + row.max(), monkeypatch)
 
 
-@ct.kernel
 def moments(x, weight, out, first, last, step, WIDTH: Int):
     scale = ct.load(weight, (0,), (WIDTH,), padding_mode=ZERO)
     sums = ct.full((4, WIDTH), 1.0, ct.float32)
@@ -113,6 +112,7 @@ def moments(x, weight, out, first, last, step, WIDTH: Int):
 def check_moments(width, dtype, monkeypatch, marks=()):
     x, weight = whole_numbers(10, 400, dtype=dtype)[:, :333], whole_numbers(300)
     wide_x, wide_weight = np.pad(x, [(0, 2), (0, 4000)]), np.pad(weight, (0, 4000))
+    kernel = ct.kernel(moments)
     for steps in [(0, 21, 1), (1, 6, 2), (3, 3, 1), (1, 3, 1), (4, 2, 1), (-2, 3, 1)]:
         sums = np.ones((12, width))
         peaks = sums + weight[:width]
@@ -121,7 +121,7 @@ def check_moments(width, dtype, monkeypatch, marks=()):
             term = wide_x[:, part] * wide_weight[part]
             sums, peaks = sums + term + k, np.maximum(peaks, sums * weight[:width])
         out = np.zeros((12, width), np.float32)
-        check(moments, (3,), (x, weight, out, *steps, width), out, sums - peaks, monkeypatch, marks)
+        check(kernel, (3,), (x, weight, out, *steps, width), out, sums - peaks, monkeypatch, marks)
 
 
 @pytest.mark.parametrize(
@@ -132,21 +132,21 @@ def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch
     check_moments(width, dtype, monkeypatch, ["%walk"] * is_walk)
 
 
-@pytest.fixture
-def wide_walks_taken(monkeypatch):
+@pytest.fixture(params=[habits.ZEN3, habits.ZEN4], ids=["zen3", "zen4"])
+def wide_walks_taken(request, monkeypatch):
     """Every launch counts as large, on any CPU. The list gets the loops that take that path."""
     loops, take = [], wide_walks.take_whole_steps
     for name, value in {
-        "lowering.target.Target.habits": habits.ZEN3,
+        "lowering.target.Target.habits": request.param._replace(long_row=0),
         "lowering.abi.LARGE_LAUNCH": 0,
         "lowering.wide_walks._MOST_COST": 99,
         "lowering.wide_walks._MOST_VECTORS": 256,
         "lowering.control.take_whole_steps": lambda *args: loops.append(args[1]) or take(*args),
-        "runtime.jit._LONG_ROW_BYTES": 0,
         "runtime.widths.FEWEST_BYTES": 0,
         "runtime.cache.fetch": lambda key: None,
     }.items():
         monkeypatch.setattr(f"tilejit.{name}", value)
+    frontend._read.cache_clear()
     return loops
 
 
@@ -156,7 +156,6 @@ def test_four_long_rows_keep_their_sums_on_the_stack(width, dtype, wide_walks_ta
     assert wide_walks_taken
 
 
-@ct.kernel
 def weighted_sums(x, weight, out, ROWS: Int, WIDTH: Int):
     sums = ct.zeros((ROWS, WIDTH), ct.float32)
     for k in range(ct.cdiv(x.shape[1], WIDTH)):
@@ -172,7 +171,9 @@ def test_rows_that_end_at_different_places(tile, monkeypatch):
         terms = np.pad(x, [(0, 0), (0, 1024 - columns)]) * np.pad(weight, (0, 1024 - weights))
         expected, out = terms.reshape(19, -1, tile[1]).sum(1), np.zeros((19, tile[1]), np.float32)
         args, marks = (x, weight, out, *tile), ["%segment"] * (tile[1] > 128)
-        check(weighted_sums, (-(-19 // tile[0]),), args, out, expected, monkeypatch, marks)
+        check(
+            ct.kernel(weighted_sums), (-(-19 // tile[0]),), args, out, expected, monkeypatch, marks
+        )
 
 
 @pytest.mark.parametrize("tile", [(16, 256), (4, 64)])
@@ -181,7 +182,8 @@ def test_sums_on_the_stack_keep_every_bit(tile, wide_walks_taken, monkeypatch):
     ours, expected = np.zeros((2, 50, tile[1]), np.float32)
     for engine, out in (("jit", ours), ("interp", expected)):
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
-        ct.launch(None, (ct.cdiv(50, tile[0]),), weighted_sums, (x, weight[0, :1500], out, *tile))
+        args = x, weight[0, :1500], out, *tile
+        ct.launch(None, (ct.cdiv(50, tile[0]),), ct.kernel(weighted_sums), args)
     assert wide_walks_taken
     assert ours.tobytes() == expected.tobytes()
 

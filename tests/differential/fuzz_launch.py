@@ -160,7 +160,7 @@ def compare(program: Program) -> Verdict:
 def _serve(pipe: Any) -> None:
     os.environ["TILEJIT_CACHE_DIR"] = os.devnull  # these kernels are not worth keeping
     # Even these small launches should use both threads.
-    mock.patch.object(abi, "WORK_TO_SHARE", 1).start()
+    mock.patch.multiple(abi, WORK_TO_SHARE=1, WORK_TO_SHARE_AWAKE=1).start()
     mock.patch.object(abi.Needs, "smallest_chunk", 1).start()
     with contextlib.suppress(EOFError):
         while True:

@@ -116,6 +116,7 @@ class Builds:
             else abi.NO_LIMIT,
             "spins": needs.spins,
             "blocks_to_share": (abi.WORK_TO_SHARE << merges) // work,
+            "blocks_to_share_awake": (abi.WORK_TO_SHARE_AWAKE << merges) // work,
             "cuts": cuts,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from tilejit.runtime.products import Products
     from tilejit.runtime.trims import Trims
 
-_LONG_ROW_BYTES = 3072
-
 
 def _bytes_in(launch: Launch) -> int:
     return sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
@@ -38,7 +36,8 @@ def _is_small(launch: Launch) -> bool:
 
 def _has_long_rows(launch: Launch) -> bool:
     largest = max(launch.buffers, key=lambda buffer: math.prod(buffer.shape))
-    return math.prod(largest.shape[-1:]) * largest.itemsize >= _LONG_ROW_BYTES
+    least = llvm.runnable_target(settings.cpu()).habits.long_row
+    return math.prod(largest.shape[-1:]) * largest.itemsize >= least
 
 
 def _without_owners(launch: Launch) -> Launch:
