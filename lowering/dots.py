@@ -18,7 +18,7 @@ from tilejit.lowering.stored import Stored
 from tilejit.lowering.target import Target
 from tilejit.lowering.tiles import Map, Tile
 
-NOTE_BYTES = 64  # after a packed bf16 tile: the exponent of its smallest element but zero
+NOTE_BYTES = 64  # after a packed bf16 tile, for the note on it
 _FITS_BF16 = (t.BF16, t.E4M3, t.E5M2)
 # With these biased exponents, each sum is a multiple of the smallest normal f32, 2^-126.
 _LEAST_EXPONENT_SUM, _LEAST_ACCUMULATOR_EXPONENT = 2 * (127 + 7) - 126, 127 + 23 - 126
@@ -96,21 +96,22 @@ def _halves(words: V) -> list[V]:
     return [half.bitcast("float") for half in (bits & -0x10000, bits << 16)]
 
 
-def _least(start: V, size: int, kind: str, is_float: bool) -> V:
-    """In `size` bytes: a float's least exponent, zeros aside; or the least room left in an i32."""
+def _least(start: V, size: int, kind: str, is_float: bool, rows: int = 1, stride: V | int = 0) -> V:
+    """In rows of `size` bytes: a float's least exponent but zero's; or an i32's least room left."""
     b = start.b
     lanes = min(size, b.target.vector_bytes) * 8 // bits_of(kind)
     define = functools.partial(_define_least, b, kind, lanes, is_float)
     helper = b.unit.helper("least", (kind, lanes, is_float), define)
-    return b.call(helper, "i64", [start, b.i64(size)])
+    return b.call(helper, "i64", [start, b.i64(size), b.i64(rows), b.i64(stride)])
 
 
 def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: str) -> None:
-    b = caller.unit.function(name, "i64", {"start": "ptr", "size": "i64"}, internal=True)
-    start, size = b.args
+    parameters = {"start": "ptr", **dict.fromkeys(("size", "rows", "stride"), "i64")}
+    b = caller.unit.function(name, "i64", parameters, internal=True)
+    start, size, rows, stride = b.args
     least = b.variable(b.const(kind, -1, lanes))
-    with b.loop(size, step=lanes * bits_of(kind) // 8) as offset:
-        value = start.offset(offset).load(kind, lanes)
+    with b.loop(rows) as row, b.loop(size, step=lanes * bits_of(kind) // 8) as offset:
+        value = start.offset(row * stride + offset).load(kind, lanes)
         # Doubling drops the sign, and taking 1 sends a zero to the top.
         key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))
         least.set(least.get().intrinsic("umin", key))
@@ -119,8 +120,9 @@ def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: 
     b.ret((found >> found.bits - 8 if is_float else found).resize("i64"))
 
 
-def write_note(tile: V, size: int) -> None:
-    tile.offset(size).store(_least(tile, size, "i16", True))
+def note_on(tile: V, row_bytes: int, rows: int = 1, stride: V | int = 0) -> V:
+    """The exponent of the smallest element but zero in a bf16 tile."""
+    return _least(tile, row_bytes, "i16", True, rows, stride)
 
 
 class Caution:
@@ -134,9 +136,9 @@ class Caution:
         # Below zero from the first pair that needs care.
         self.room = b.variable(room - _LEAST_ACCUMULATOR_EXPONENT * dot.is_float, "room")
 
-    def admit(self, a_end: V, b_end: V, k: int) -> None:
+    def admit(self, a: V, b: V, k: int) -> None:
+        """Count in a pair of depth `k`. For floats, `a` and `b` are the notes on its tiles."""
         if self.dot.is_float:
-            a, b = a_end.load("i64"), b_end.load("i64")
             safe = a.ne(0) & b.ne(0) & (a + b >= _LEAST_EXPONENT_SUM)
             room = safe.select(self.room.get(), -1)
         else:

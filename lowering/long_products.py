@@ -135,7 +135,7 @@ class LongProduct:
             "smin", self._steps_left() * shape.step
         )
         if self.caution:
-            admit(self.caution, pair, left, right)
+            admit(self.caution, left, right)
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + packed.get().resize("i64"))
 

@@ -66,7 +66,7 @@ def _multiply_once(
     call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, start, scales, *ending)
     caution = shape.dot and Caution(b, shape.dot, None if fresh else out)
     if caution:
-        admit(caution, pair, left, right)
+        admit(caution, left, right)
     multiply(b, shape, call, caution.take() if caution else None)
     if (sizes[0].known, sizes[1].known) != (shape.m, shape.n):
         spread(b, shape, out.touch(), *sizes)

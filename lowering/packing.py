@@ -16,6 +16,7 @@ from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Map, Remap, Tile, is_computed
 
 Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next strip, for each column
+_NOTE_SITES = 1 << 32  # tells the cache's note on a tile from its packed copy
 
 
 class Operand:
@@ -26,19 +27,20 @@ class Operand:
 
     def __init__(
         self, ctx: Context, tile: Tile, columns: int, strip: int, site: int,
-        dot: dots.Dot | None = None, woven: int = 1,
+        dot: dots.Dot | None = None, woven: int = 1, must_pack: bool = False,
     ) -> None:  # fmt: skip
         self.ctx, self.tile, self.site = ctx, tile, site
         self.column_bits, self.strip_bits, self.woven_bits = log2(columns), log2(strip), log2(woven)
         self.step: V | None = None  # once packed: the likely bytes to the next tile
         self.size = tile.element.bytes << tile.bits
         self.has_note = bool(dot and dot.is_float)
+        self.note = ctx.b.variable(ctx.b.i64(0), "note")  # set once the tile has a place
         self.room = self.size + dots.NOTE_BYTES * self.has_note
         self.leaf, self.index, converted = _source(tile)
         # A function of one load's elements alone is named by where that load reads.
         is_named = all(bit.source is LANE for bit in self.index) and tile.bits == self.leaf.bits
         self.load = self.leaf if isinstance(self.leaf, Loaded) and is_named else None
-        self.row_stride = None if converted or dot else self._row_stride()
+        self.row_stride = None if converted or must_pack else self._row_stride()
 
     def _row_stride(self) -> Linear | None:
         """The stride between rows, if the tile lies in memory as a matrix with adjacent columns."""
@@ -106,7 +108,7 @@ class Operand:
             else:
                 write(self.ctx, tile, destination)
         if self.has_note:
-            dots.write_note(pointer, self.size)
+            pointer.offset(self.size).store(dots.note_on(pointer, self.size))
 
     def _with_woven_rows_adjacent(self) -> Stored | None:
         """A transposed tile, in its final type. Its words need only be transposed in turn."""
@@ -146,30 +148,48 @@ class Operand:
             return self.where_it_lies()
         packed = private, b.i64(size << self.strip_bits), b.i64(self.size >> self.column_bits)
         place = pointer, _, _ = [b.variable(value) for value in packed]
-        ready, key = b.variable(b.const("i1", 0)), self._key()
+        stays = b.const("i1", 0)
         if self.row_stride is not None and self.load and in_place.known != 0:
-            with b.when(in_place & self.load.in_place):
+            with b.when(stays := in_place & self.load.in_place):
                 for variable, value in zip(place, self.where_it_lies(), strict=True):
                     variable.set(value)
-                ready.set(1)
-        shared = b.variable(b.const("i1", 0))
+                if self.has_note:
+                    spot = self._cached(self.site + _NOTE_SITES, 8, private, self._write_note)
+                    self.note.set(spot.load("i64"))
+
+        def fill(panel: V) -> None:
+            self.pack(panel, not (lasting and b.target.habits.follows_products))
+            if after_packing:
+                after_packing(self)
+
+        with b.when(~stays):
+            pointer.set(self._cached(self.site, self.room, private, fill))
+            if self.has_note:
+                self.note.set(pointer.get().offset(self.size).load("i64"))
+        return pointer.get(), place[1].get(), place[2].get()
+
+    def _write_note(self, spot: V) -> None:
+        (start, stride, _), rows = self.where_it_lies(), 1 << self.tile.bits - self.column_bits
+        spot.store(dots.note_on(start, self.size // rows, rows, stride))
+
+    def _cached(self, site: int, size: int, private: V, fill: Callable[[V], None]) -> V:
+        """Where `fill` has put `size` bytes made from this tile: in the cache, or at `private`."""
+        b, key = self.ctx.b, self._key()
+        pointer = b.variable(private)
+        ready, shared = b.variable(b.const("i1", 0)), b.variable(b.const("i1", 0))
         if self.load and key and self.load.copied.known != 1:
             self.ctx.uses_panels = True
-            with b.when(~ready.get() & ~self.load.copied):
-                panel, filled = panels.find(
-                    self.ctx.job, self.site, key, self.room, self.load.is_shared
-                )
+            with b.when(~self.load.copied):
+                panel, filled = panels.find(self.ctx.job, site, key, size, self.load.is_shared)
                 found = panel.cast("ptrtoint", "i64").ne(0)
                 pointer.set(found.select(panel, private))
                 shared.set(found)
                 ready.set(filled)
         with b.when(~ready.get()):
-            self.pack(pointer.get(), not (lasting and b.target.habits.follows_products))
+            fill(pointer.get())
             with b.when(shared.get()):
                 panels.publish(self.ctx.job, pointer.get())
-            if after_packing:
-                after_packing(self)
-        return pointer.get(), place[1].get(), place[2].get()
+        return pointer.get()
 
     def _key(self) -> Sequence[V]:
         if not self.load:

@@ -43,7 +43,8 @@ def operands_of(
     shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
     if form.turned:
         lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
-    a = Operand(ctx, lhs, k, k, site, shape.dot)
+    may_stay = is_long and not shape.is_hurried  # slower dots have time to read A where it lies
+    a = Operand(ctx, lhs, k, k, site, shape.dot, must_pack=bool(shape.dot) and not may_stay)
     if rows := form.crosswise_rows:  # B is taken as it lies, and not yet converted
         source, conversions = _unconverted(rhs)
         b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
@@ -54,7 +55,8 @@ def operands_of(
         shape = shape._replace(crosswise=crosswise, rows=rows, vectors=chains, thin=True)
         ctx.work += shape.n * k // 2
     else:
-        b = Operand(ctx, rhs, shape.n, shape.strip, site + 1, shape.dot, k // shape.k)
+        woven = k // shape.k
+        b = Operand(ctx, rhs, shape.n, shape.strip, site + 1, shape.dot, woven, bool(shape.dot))
         ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
 
@@ -74,8 +76,8 @@ def transposed(matrix: Tile, columns: int) -> Tile:
     return remap(matrix, matrix.bits, [*range(row_bits, matrix.bits), *range(row_bits)])
 
 
-def admit(caution: Caution, pair: abi.Record, left: Operand, right: Operand) -> None:
-    caution.admit(pair["a"].offset(left.size), pair["b"].offset(right.size), 1 << left.column_bits)
+def admit(caution: Caution, left: Operand, right: Operand) -> None:
+    caution.admit(left.note.get(), right.note.get(), 1 << left.column_bits)
 
 
 def set_place(pair: abi.Record, side: str, place: Place) -> None:

@@ -13,7 +13,9 @@ ct = pytest.importorskip("cuda.tile")
 from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
 
 import tilejit.cpu  # noqa: E402, F401
+from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
+from tilejit.lowering import habits, packing  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
@@ -119,6 +121,35 @@ def test_subnormal_operands_and_sums_are_kept(a_scale, b_scale, start, monkeypat
     halves = [np.stack(np.split(x, 10, axis))[1:3] for x, axis in zip(narrow, (1, 0), strict=True)]
     expected = start + halves[0].astype(np.float64) @ halves[1].astype(np.float64)
     check(monkeypatch, batch_product, *halves, np.stack([initial] * 2), expected, (32, 64, 32))
+
+
+@pytest.fixture
+def zen4_product(monkeypatch):
+    """`long_product`, compiled afresh with the habits under which A is read where it lies."""
+    monkeypatch.setattr("tilejit.lowering.target.Target.habits", habits.ZEN4)
+    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.runtime.cache.store", lambda *entry: None)
+    frontend._read.cache_clear()
+    return ct.kernel(long_product._pyfunc)
+
+
+def test_a_tiny_element_is_found_anywhere_in_an_unpacked_a(zen4_product, monkeypatch):
+    notes, write_note = [], packing.Operand._write_note
+    monkeypatch.setattr(packing.Operand, "_write_note", lambda *a: notes.append(write_note(*a)))
+    b, initial = whole_numbers(200, 200) * 2.0**100, np.zeros((70, 200), np.float32)
+    for place in [(0, 0), (31, 63), (17, 100), (63, 191), (40, 199), (69, 5)]:
+        a = np.zeros((70, 203), BF16)[:, 1:201]  # rows at odd elements, too
+        a[:] = whole_numbers(70, 200)
+        a[place[0]], a[place] = 0, 2.0**-130
+        args = a, b.astype(BF16), initial, a.astype(float) @ b
+        check(monkeypatch, zen4_product, *args, (32, 64, 64), True)
+    assert notes or IMITATOR not in CPUS
+
+
+def test_bytes_of_an_unpacked_a(zen4_product, monkeypatch):
+    a, b = random_bytes((70, 303), np.uint8)[:, 1:301], random_bytes((300, 130), np.int8)
+    initial, expected = np.zeros((70, 130), np.int32), a.astype(int) @ b.astype(int)
+    check(monkeypatch, zen4_product, a, b, initial, expected, (32, 64, 64), True)
 
 
 def test_one_tiny_element_changes_no_other_row():
