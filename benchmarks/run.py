@@ -32,6 +32,8 @@ def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
     # Or its idle workers spin for 0.1 s, which slows the peers that use both torch and NumPy.
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # no workers starting up during a timing
+    # Or each fresh process would compile tilejit's sources, but not its installed peers'.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     from benchmarks import suite
 
     sys.exit(suite.run(names, threads or settings.num_threads(), quick, publish))
