@@ -23,7 +23,7 @@ class Delivery:
         self._is_plain = self._fits and _is_only_stored(ctx, result, output.store)
 
     def suited(self, shape: Shape) -> Shape:
-        if self._is_plain and not (shape.apart or shape.dot):
+        if self._is_plain and not shape.apart:
             return shape._replace(delivers=True)
         # Other CPUs get these lines from the list of wishes.
         is_wanted = self._fits and self.ctx.b.target.habits.follows_products

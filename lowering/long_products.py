@@ -167,9 +167,12 @@ class LongProduct:
         before = [variable.get() for variable in self.computed]
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
+        quick = self.caution.take() if self.caution else None
         ending = out, b.i64(shape.n * shape.size)
         if is_last and self.delivery:
             are_complete = rows.eq(shape.m) & columns.eq(shape.n) & ~self.thin.get()
+            if quick is not None:  # or the careful form has yet to add its pairs
+                are_complete &= quick.eq(self.count.get())
             ending = self.delivery.place(shape, out, are_complete)
         call = Call(
             out,
@@ -183,7 +186,6 @@ class LongProduct:
             out,
             *ending,
         )
-        quick = self.caution.take() if self.caution else None
         b.either(
             self.thin.get() & (len(self.shapes) > 1),
             lambda: multiply(b, self.shapes[-1], call, quick),

@@ -119,7 +119,8 @@ class Shape(NamedTuple):
 
     def with_care(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates
-        return self._replace(careful=True, long=False, apart=apart, rows=min(self.m, 2))
+        rows = min(self.m, 2)
+        return self._replace(careful=True, long=False, apart=apart, rows=rows, delivers=False)
 
 
 def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:

@@ -1,5 +1,6 @@
 """Sums that go straight to their array are the ones that a store would have put there."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -53,6 +54,16 @@ def test_whole_and_ragged_tiles(form, dtype, shapes, monkeypatch):
             assert np.count_nonzero(out.base) == np.count_nonzero(out)
             np.testing.assert_array_equal(other, {"swapped": start, "twice": out}.get(form, 0))
     assert {shape.delivers for shape in shapes} == {form in ("plain", "added")}
+
+
+@pytest.mark.parametrize("types", [(np.int8, np.int32), (ml_dtypes.bfloat16, np.float32)])
+def test_the_sums_of_dot_instructions(types, shapes, monkeypatch):
+    kernel = ct.kernel(product)
+    for m, n, k in [(96, 128, 48), (70, 150, 3000)]:
+        a, b, out = whole_numbers(m, k), whole_numbers(k, n), np.zeros((m, n), types[1])
+        args = a.astype(types[0]), b.astype(types[0]), out, out.copy(), "plain"
+        check(kernel, (ct.cdiv(m, 32), ct.cdiv(n, 64)), args, out, a @ b, monkeypatch)
+    assert all(shape.delivers for shape in shapes)
 
 
 def test_operands_shorter_than_the_result(monkeypatch):
