@@ -11,6 +11,8 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     os.environ["TILEJIT_CACHE_DIR"] = folder.name
     os.environ.pop("PYTEST_ADDOPTS", None)  # some tests run pytest themselves
+    if os.environ.get("TILEJIT_TEST_LONG") and config.getoption("timeout", None) is None:
+        config.option.timeout = 3600  # those runs outlast the usual limit
     # A shell's background job ignores Ctrl-C, and so would the tests that send it.
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
