@@ -48,7 +48,9 @@ def published():
     try:
         model_file(DEFAULT_MODEL, "model.safetensors")
         tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
-        theirs = transformers.GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL).eval()
+        theirs = transformers.GPT2LMHeadModel.from_pretrained(
+            DEFAULT_MODEL, use_kernels=False
+        ).eval()
     except OSError as error:
         pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded: {error}")
     return GPT2(), theirs, tokenizer

@@ -17,7 +17,9 @@ def models() -> tuple[Any, Any]:
         from examples.gpt2.model import DEFAULT_MODEL, GPT2
 
         transformers.logging.disable_progress_bar()
-        ours, theirs = GPT2(), transformers.GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL).eval()
+        # The peer is torch's own code, with no kernels from the hub in its place.
+        theirs = transformers.GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL, use_kernels=False)
+        ours, theirs = GPT2(), theirs.eval()
     except (ImportError, OSError) as error:
         raise Unavailable(str(error)) from None
     for parameter in theirs.parameters():  # out of the mapped file, and aligned
