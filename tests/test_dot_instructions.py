@@ -123,6 +123,9 @@ def test_subnormal_operands_and_sums_are_kept(a_scale, b_scale, start, monkeypat
     check(monkeypatch, batch_product, *halves, np.stack([initial] * 2), expected, (32, 64, 32))
 
 
+WIDTHS = [(200, 64), (30, 32)]  # of B and its tiles: with AVX2, only a narrow B leaves A unpacked
+
+
 @pytest.fixture
 def zen4_product(monkeypatch):
     """`long_product`, compiled afresh with the habits under which A is read where it lies."""
@@ -136,20 +139,22 @@ def zen4_product(monkeypatch):
 def test_a_tiny_element_is_found_anywhere_in_an_unpacked_a(zen4_product, monkeypatch):
     notes, write_note = [], packing.Operand._write_note
     monkeypatch.setattr(packing.Operand, "_write_note", lambda *a: notes.append(write_note(*a)))
-    b, initial = whole_numbers(200, 200) * 2.0**100, np.zeros((70, 200), np.float32)
-    for place in [(0, 0), (31, 63), (17, 100), (63, 191), (40, 199), (69, 5)]:
+    places = [(0, 0), (31, 63), (17, 100), (63, 191), (40, 199), (69, 5)]
+    for (n, side), place in itertools.product(WIDTHS, places):
+        b, initial = whole_numbers(200, n) * 2.0**100, np.zeros((70, n), np.float32)
         a = np.zeros((70, 203), BF16)[:, 1:201]  # rows at odd elements, too
         a[:] = whole_numbers(70, 200)
         a[place[0]], a[place] = 0, 2.0**-130
         args = a, b.astype(BF16), initial, a.astype(float) @ b
-        check(monkeypatch, zen4_product, *args, (32, 64, 64), True)
+        check(monkeypatch, zen4_product, *args, (32, side, 64), True)
     assert notes or IMITATOR not in CPUS
 
 
-def test_bytes_of_an_unpacked_a(zen4_product, monkeypatch):
-    a, b = random_bytes((70, 303), np.uint8)[:, 1:301], random_bytes((300, 130), np.int8)
-    initial, expected = np.zeros((70, 130), np.int32), a.astype(int) @ b.astype(int)
-    check(monkeypatch, zen4_product, a, b, initial, expected, (32, 64, 64), True)
+@pytest.mark.parametrize(("n", "side"), WIDTHS)
+def test_bytes_of_an_unpacked_a(n, side, zen4_product, monkeypatch):
+    a, b = random_bytes((70, 303), np.uint8)[:, 1:301], random_bytes((300, n), np.int8)
+    initial, expected = np.zeros((70, n), np.int32), a.astype(int) @ b.astype(int)
+    check(monkeypatch, zen4_product, a, b, initial, expected, (32, side, 64), True)
 
 
 def test_one_tiny_element_changes_no_other_row():
