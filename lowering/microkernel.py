@@ -19,6 +19,7 @@ from tilejit.lowering.thin_products import define_by_slabs
 from tilejit.lowering.wishes import LINE
 
 _EDGE_ROWS = 8
+_ROWS_FROM_AN_ADDRESS = 3  # x86 adds a stride, or twice that, for free
 
 
 def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> None:
@@ -205,20 +206,30 @@ class _Product:
             if fetch_far:  # first: at the end, LLVM would move every load above it, and spill them
                 fetch_far(trip)
             values, start = [total.get() for total in sums], trip * unroll
-            a_here, b_here = a.offset(start, kind), strip.offset(start * b_stride)
+            a_rows = self.rows_of_a(a, a_stride, rows, start)
+            b_here = strip.offset(start * b_stride)
             b_next = trip.eq(trips - 1).select(following_strip, b_here.offset(b_stride * unroll))
             for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(width)]
                 if shape.streams_b and unroll > 1:
                     self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
-                for i in range(rows):
-                    factor = a_here.offset(a_stride * i).offset(k, kind).load(kind).splat(lanes)
+                for i, a_row in enumerate(a_rows):
+                    factor = a_row.offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
                         at = i * width + j
                         values[at] = self.step(values[at], factor, vector)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
+
+    def rows_of_a(self, a: V, stride: V, rows: int, start: V) -> list[V]:
+        """Rows share addresses. Short of those, LLVM would load ahead and spill the sums."""
+        kind = self.shape.kind
+        if not self.shape.a_in_place:
+            return [a.offset(start, kind).offset(stride * i) for i in range(rows)]
+        firsts = range(0, rows, _ROWS_FROM_AN_ADDRESS)
+        bases = [a.offset(stride * i).offset(start, kind).frozen() for i in firsts]
+        return [x.offset(stride * i) for x in bases for i in range(_ROWS_FROM_AN_ADDRESS)][:rows]
 
     def fetch(self, start: V, size: int, locality: int = 2) -> None:
         for offset in range(0, size, LINE):

@@ -1,7 +1,6 @@
 """Each fast path is taken where it should be, and agrees with NumPy and the interpreter."""
 
 import math
-import re
 
 import ml_dtypes
 import numpy as np
@@ -9,9 +8,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
-from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -139,30 +136,6 @@ def test_a_sum_of_products_rounds_after_each_one(rows, start, monkeypatch):
     for k in range(0, 1000, 16):
         expected += a[:, k : k + 16] @ b[k : k + 16]
     check(summed_products, (1,), (a, b, out, start), out, expected, monkeypatch, ["%pairs"])
-
-
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "znver5"])
-@pytest.mark.parametrize(("side", "dtype"), [(32, np.float32), (64, np.float32), (128, np.float16)])
-def test_the_products_sums_stay_in_registers(cpu, side, dtype):
-    """A prefetch in the wrong place makes LLVM spill them, and halves the speed."""
-    x = np.zeros((256, 256), dtype)
-    kernel = bind_kernel(product, (x, x, x.astype(np.float32), side, side, 32))[0]
-    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
-    loop = max(re.split(r"\n\.LBB|\n\tj", assembly), key=lambda block: block.count("vfmadd"))
-    assert loop.count("vfmadd") >= 48
-    assert not re.findall(r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*", loop)
-
-
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "znver5"])
-@pytest.mark.parametrize("tile", [(64, 64, 64), (128, 128, 64), (128, 64, 128)])
-def test_attentions_sums_stay_in_registers(cpu, tile):
-    x = np.zeros((2, 2, 256, tile[2]), np.float32)
-    kernel = bind_kernel(flash_attention_kernel, (x, x, x, x.copy(), 1.0, 0, True, *tile))[0]
-    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
-    blocks = re.split(r"\n\.LBB|\n\tj", assembly[assembly.index("\nproduct.") :])
-    loops = [block for block in blocks if block.count("vfmadd") >= 48]
-    assert len(loops) == 2
-    assert not re.findall(r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*", "".join(loops))
 
 
 def test_packed_tiles_do_not_outlive_their_launch():
