@@ -15,6 +15,7 @@ class Habits(NamedTuple):
     best_cache: int = L2  # where to prefetch what is wanted soon
     follows_copies: bool = False  # plain copies are fastest with no prefetches
     follows_products: bool = False  # and so is a K loop's packing
+    follows_strips: bool = False  # and a product that reads its strip of B from L2
     # Bytes to keep on their way to L2, in all the rows that a light loop reads at once. With none,
     # the CPU's own prefetchers bring them that far.
     in_flight: int = 0
@@ -46,4 +47,6 @@ ZEN4 = Habits(
     halves_vectors=True,
 )
 ZEN5 = Habits(L1, bypasses=True)
+# Intel's later CPUs with AVX-512 take these too, untimed.
+ICE_LAKE = Habits(L1, follows_strips=True, favours_the_stack=True, bypasses=True)
 OTHERS = Habits()  # measured on Intel's Skylake

@@ -212,7 +212,7 @@ class _Product:
             for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(width)]
-                if shape.streams_b and unroll > 1:
+                if shape.streams_b and unroll > 1 and not b.target.habits.follows_strips:
                     self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
                 for i, a_row in enumerate(a_rows):
                     factor = a_row.offset(k, kind).load(kind).splat(lanes)

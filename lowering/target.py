@@ -33,7 +33,7 @@ class Target(NamedTuple):
     @property
     def habits(self) -> habits.Habits:
         if not self.is_amd:
-            return habits.OTHERS
+            return habits.ICE_LAKE if self.has("avx512vbmi2") else habits.OTHERS
         if self.cpu == "znver5" or self.has("avx512vp2intersect"):
             return habits.ZEN5
         return habits.ZEN4 if self.avx512 else habits.ZEN3

@@ -1,8 +1,9 @@
 """Takes the whole steps of a walk along four long rows at once, which come from memory.
 
 The sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches overlap
-better among accesses at fixed distances from the stack pointer than among any others. On
-Zen 4, it pays only if the four share a row, which is then read a quarter as often.
+better among accesses at fixed distances from the stack pointer than among any others. Ice Lake
+reads four rows from memory faster than one. On Zen 4, it pays only if the four share a row, which
+is then read a quarter as often.
 """
 
 from __future__ import annotations

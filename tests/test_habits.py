@@ -13,13 +13,15 @@ from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
-FAMILIES = habits.OTHERS, habits.ZEN3, habits.ZEN4, habits.ZEN5
+FAMILIES = habits.OTHERS, habits.ICE_LAKE, habits.ZEN3, habits.ZEN4, habits.ZEN5
 
 
 @pytest.mark.parametrize(
     ("cpu", "family"),
     [
         ("skylake-avx512", habits.OTHERS),
+        ("icelake-server", habits.ICE_LAKE),
+        ("sapphirerapids", habits.ICE_LAKE),
         ("haswell", habits.OTHERS),
         ("znver2", habits.ZEN3),
         ("znver4", habits.ZEN4),

@@ -38,7 +38,8 @@ X86_CPUS = {
 # What a model has beyond its level. The JIT leaves out those that the host lacks.
 _EXTRAS = {
     "alderlake": "avxvnni",
-    **dict.fromkeys(("cascadelake", "icelake-server", "sapphirerapids"), "avx512vnni"),
+    "cascadelake": "avx512vnni",
+    **dict.fromkeys(("icelake-server", "sapphirerapids"), "avx512vnni avx512vbmi2"),
     **dict.fromkeys(("znver1", "znver2", "znver3"), "sse4a"),
     "znver4": "avx512vnni avx512bf16 sse4a",
     "znver5": "avx512vnni avx512bf16 sse4a avx512vp2intersect",
