@@ -62,7 +62,7 @@ def _divide(x: V, y: V, approximate: bool) -> V:
         y = (magnitude(y) > 2.0**126).select(y.like(math.inf).intrinsic("copysign", y), y)
     # LLVM itself multiplies for a power of two.
     is_plain = y.known is not None and (y.known < 0 or math.frexp(y.known)[0] == 0.5)
-    is_slow = x.b.target.avx512 and not x.b.target.habits.halves_vectors
+    is_slow = x.b.target.avx512 and not x.b.target.habits.divides_quickly
     if is_slow and x.bits == 32 and x.lanes >= 16 and y.lanes == 1 and not is_plain:
         return _divide_by_scalar(x, y)
     return x / y

@@ -31,6 +31,9 @@ def bypasses_for(ctx: Context, op: Op, box: Box, tile: Tile) -> list[Bypass]:
     starts = box.origin | box.axes[0].high * box.element.bytes  # and so, mostly, the next row's
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)
+    if "view" in op.operands:  # to bypass in some rows only is slower than to do so in none
+        for stride in ctx.values[op["view"]].strides:
+            starts |= stride.eq(1).select(0, stride * box.element.bytes)
     vector = max(16, b.target.lanes * min(4, box.element.bytes))
     if row_bytes < _LONG_ROW:
         return [Bypass(large & (starts & LINE - 1).eq(0), vector)]

@@ -25,8 +25,9 @@ class Habits(NamedTuple):
     # From this many bytes on, rows that come from memory may be walked four at a time.
     long_row: int = 3072
     bypasses: bool = False  # results too big for the L3 cache are best stored past it
-    # A vector of 512 bits takes two turns, so a division is cheap beside the other ops, a product
-    # has time to read B from L2, and a chain of ops needs three others to overlap with.
+    divides_quickly: bool = False  # by a scalar, no slower than through its corrected inverse
+    # A vector of 512 bits takes two turns, so a product has time to read B from L2, and a chain of
+    # ops needs three others to overlap with.
     # A light loop that streams from the L3 cache is faster on vectors of 256 bits.
     halves_vectors: bool = False
 
@@ -44,9 +45,12 @@ ZEN4 = Habits(
     evicts_shared_rows=True,
     long_row=12 << 10,
     bypasses=True,
+    divides_quickly=True,
     halves_vectors=True,
 )
 ZEN5 = Habits(L1, bypasses=True)
 # Intel's later CPUs with AVX-512 take these too, untimed.
-ICE_LAKE = Habits(L1, follows_strips=True, favours_the_stack=True, bypasses=True)
+ICE_LAKE = Habits(
+    L1, follows_strips=True, favours_the_stack=True, bypasses=True, divides_quickly=True
+)
 OTHERS = Habits()  # measured on Intel's Skylake

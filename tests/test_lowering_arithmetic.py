@@ -14,6 +14,7 @@ from vector_loop import TARGETS, compile_loop, make_op, run
 
 from tilejit.ir import types as t
 from tilejit.ir.table import IEEE
+from tilejit.lowering import habits
 
 DTYPES = {t.F16: np.float16, t.BF16: ml_dtypes.bfloat16, t.F32: np.float32, t.F64: np.float64}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -122,6 +123,13 @@ def hardest_divisions(divisors):
                 yield x[keep], y[keep]
 
 
+@pytest.fixture
+def slow_divider(monkeypatch):
+    """With AVX-512, a scalar divisor is then inverted, whatever this CPU's own habits."""
+    monkeypatch.setattr("tilejit.lowering.target.Target.habits", habits.OTHERS)
+
+
+@pytest.mark.usefixtures("slow_divider")
 def test_division_by_one_value_for_all_lanes_is_correctly_rounded():
     """TILEJIT_TEST_EXHAUSTIVE=1 tries every divisor."""
     divide = compile_loop(make_op("divf", [t.F32] * 2, t.F32), lanes=16, constants=[(1, None)])
@@ -135,6 +143,7 @@ def test_division_by_one_value_for_all_lanes_is_correctly_rounded():
             assert_same(divide(x, y), np.float32, x / y, "divf")
 
 
+@pytest.mark.usefixtures("slow_divider")
 @pytest.mark.parametrize("divisor", [3, -3, 4, 0.1, 0, 1e38, 1e-40, math.inf, math.nan])
 def test_division_by_a_constant_is_correctly_rounded(divisor):
     x, y = float_operands(np.float32, 2)

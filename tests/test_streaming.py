@@ -308,8 +308,10 @@ def test_large_results_at_every_alignment(cpu, tile, monkeypatch):
             assert (out == expected).all()
 
 
-@pytest.mark.parametrize(("cpu", "bypasses"), [("znver3", True), ("skylake-avx512", False)])
-def test_only_amds_cpus_bypass_their_caches(cpu, bypasses):
+@pytest.mark.parametrize(
+    ("cpu", "bypasses"), [("znver3", True), ("icelake-server", True), ("skylake-avx512", False)]
+)
+def test_only_some_cpus_bypass_their_caches(cpu, bypasses):
     x = whole_numbers(8, 8)
     kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
     assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
