@@ -59,6 +59,7 @@ class Unit:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.is_mostly_products = False
+        self.is_light = True  # until it gets a kernel that is not
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
@@ -88,6 +89,14 @@ class Unit:
         self.declarations[name] = f"@{name} = {kind} {_bytes(data)}, align {alignment}"
         return name
 
+    def _register_bits(self) -> int:
+        """LLVM cuts wider vectors up, but it cannot do that to an AVX-512 intrinsic."""
+        target = self.target
+        may_halve = self.is_light and target.avx512 and target.habits.slows_for_wide_vectors
+        if may_halve and not any(name.startswith("llvm.x86.avx512") for name in self.declarations):
+            return target.vector_bytes * 4
+        return target.vector_bytes * 8
+
     def __str__(self) -> str:
         target = self.target
         parts = [MOSTLY_PRODUCTS * self.is_mostly_products + f'target triple = "{target.triple}"\n']
@@ -97,7 +106,7 @@ class Unit:
         parts += filter(None, self.declarations.values())
         # LLVM's scheduling for AMD's CPUs is a fifth of the compile time.
         tuning = '"tune-cpu"="generic" ' * (self.is_mostly_products and target.is_amd)
-        width = target.vector_bytes * 8
+        width = self._register_bits()
         parts.append(
             f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" '
             f'"min-legal-vector-width"="{width}" "no-builtins" {tuning}}}\n'

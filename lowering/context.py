@@ -82,6 +82,7 @@ class Context:
         self.grid: list[V] = []
         self.blocks: list[V] = []  # along each axis of the grid, once they are resized
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
+        self.highest_cost = 0  # of the tiles that loops have evaluated
         self.uses_panels = self.is_lazy = False
         self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
         self.delivered: dict[Op, V] = {}  # and those that one may have done, with whether it has

@@ -89,7 +89,7 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
     if element is t.TF32:
         return _round_low_bits(value, 13, mode) & -1 << 13
     if element is t.BF16:
-        return (_round_low_bits(value, 16, mode) >> 16).resize("i16")
+        return _high_halves(_round_low_bits(value, 16, mode))
     if element is t.E8M0:
         return _narrow_to_exponent(value, up=mode == "positive_inf")
     if mode == "nearest_away":  # a bit far below the ones that are kept breaks every tie
@@ -101,6 +101,13 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
     return (
         code if mode.startswith("nearest") else _redirect(code, widen(code, element), value, mode)
     )
+
+
+def _high_halves(words: V) -> V:
+    """AVX-512 picks them from two vectors in one instruction; shifting and narrowing takes five."""
+    if words.lanes > 1 and words.known is None and words.b.target.avx512:
+        return words.bitcast("i16").shuffle(range(1, 2 * words.lanes, 2))
+    return (words >> 16).resize("i16")
 
 
 def _redirect(code: V, nearest: V, exact: V, mode: str) -> V:

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.chunks import CHUNK_TERMS, Chunks
 from tilejit.lowering.elements import from_stored, stored_kind
 from tilejit.lowering.index import log2
-from tilejit.lowering.products import Call, Crosswise, Pair, Shape
+from tilejit.lowering.products import Call, Crosswise, Shape
 from tilejit.lowering.thin_products import start_sums
 from tilejit.lowering.wishes import LINE
 
@@ -25,9 +26,10 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
     call = Call(*b.args)
     start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
     # Chains that kept in step would push each other's lines out of the cache.
-    apart = _PAGE // shape.vectors // (shape.k * source.element.bytes)
+    pair_bytes = shape.k * source.element.bytes
+    apart = _PAGE // shape.vectors // pair_bytes
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
-    chains = [_Chain(b, shape, n, lag * n) for n in range(shape.vectors)]
+    chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
     with b.when(call.length > 0), b.forever() as done:
         readers = [chain.start_pair() for chain in chains]
         _add_pair(b, shape, source, readers)
@@ -40,8 +42,8 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
 class _Reader:
     """Where a chain is in its pair."""
 
-    def __init__(self, a: list[V], corner: V, stride: V, sums: list[V]) -> None:
-        b, self.corner, self.stride = corner.b, corner, stride
+    def __init__(self, a: list[V], corner: V, stride: V, sums: list[V], ahead: V) -> None:
+        b, self.corner, self.stride, self._ahead = corner.b, corner, stride, ahead
         self.a, self.sums = a, [b.variable(each) for each in sums]
         starts = range(0, sums[0].lanes, 4)
         self._bases = [b.variable(corner.offset(stride * j)) for j in starts]
@@ -51,10 +53,10 @@ class _Reader:
         """Frozen, or LLVM would keep a pointer for each column, and run out of registers."""
         return self._bases[j // 4].get().frozen().offset(self._offsets[j % 4])
 
-    def fetch_just_ahead(self, trip: V, ahead: int, cache: int) -> None:
+    def fetch_just_ahead(self, trip: V, cache: int) -> None:
         """Four trips read a line of each column, so each fetches for a quarter of them."""
         for base in self._bases:
-            line = base.get().frozen().offset((trip & 3) * self.stride + ahead)
+            line = base.get().frozen().offset((trip & 3) * self.stride + self._ahead)
             trip.b.prefetch(line, locality=cache)
 
     def advance(self, size: int) -> None:
@@ -65,9 +67,9 @@ class _Reader:
 class _Chain:
     """Takes its own vector of each strip of columns through every pair, `delay` pairs late."""
 
-    def __init__(self, b: Builder, shape: Shape, vector: int, delay: V) -> None:
+    def __init__(self, b: Builder, shape: Shape, pair_bytes: int, vector: int, delay: V) -> None:
         self.b, self.shape, self.call = b, shape, Call(*b.args)
-        self.inset = vector * shape.lanes
+        self.pair_bytes, self.inset = pair_bytes, vector * shape.lanes
         self.number = b.variable(-delay, "pair")
         self.top, self.left = b.variable(b.i64(0), "top"), b.variable(b.i64(0), "left")
 
@@ -83,19 +85,18 @@ class _Chain:
         self.places = [
             call.out.offset((top + i) * shape.n + column, kind) for i in range(shape.rows)
         ]
-        if shape.long:
-            self._start_next_strip(pair, column + shape.strip)
         zeros = self.b.const(kind, 0, shape.lanes)
         sums = [zeros if shape.apart else place.load(kind, shape.lanes) for place in self.places]
         a = [pair["a"].offset((top + i) * pair["a_stride"]) for i in range(shape.rows)]
-        return _Reader(a, pair["b"].offset(column * pair["b_stride"]), pair["b_stride"], sums)
+        stride = pair["b_stride"]
+        return _Reader(a, pair["b"].offset(column * stride), stride, sums, self._ahead(stride))
 
-    def _start_next_strip(self, pair: Pair, first: V) -> None:
-        """Fetches the lines that `fetch_just_ahead` will come too late for."""
-        b = self.b
-        with b.when(self.number.get().eq(0)), b.loop(first + self.shape.lanes, first) as column:
-            for offset in range(0, b.target.habits.ahead_in(_COLUMNS)[0], LINE):
-                b.prefetch(pair["b"].offset(column * pair["b_stride"] + offset), locality=2)
+    def _ahead(self, stride: V) -> V:
+        """The bytes to a later pair's place, which after the last pair lies in the next strip."""
+        size, length = self.pair_bytes, self.call.length
+        pairs = max(1, self.b.target.habits.ahead_in(_COLUMNS)[0] // size)
+        wraps = self.number.get() + pairs >= length
+        return wraps.select(stride * self.shape.strip - length * size, 0) + pairs * size
 
     def end_pair(self, sums: list[V]) -> None:
         shape, call = self.shape, self.call
@@ -121,20 +122,28 @@ def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader
     word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
     side = min(lanes, min(_PIECE_BYTES, shape.k * size) // word_bytes)
     step = side * word_bytes // size
+    dot, terms = source.rounds_as, min(CHUNK_TERMS, shape.step)
+    chunked = [Chunks(b, each.sums, terms) if dot and dot.amx else None for each in readers]
+    swaps_pairs = bool(dot and not dot.amx)  # AVX512-BF16 adds each word's second term first
     with b.loop(shape.k, step=step) as first:
         if not shape.long:
             _fetch_ahead(shape, readers[0], size, first, step)
-        for reader in readers:
+        for reader, chunks in zip(readers, chunked, strict=True):
             if shape.long:
-                reader.fetch_just_ahead(first >> log2(step), *b.target.habits.ahead_in(_COLUMNS))
+                reader.fetch_just_ahead(first >> log2(step), b.target.habits.ahead_in(_COLUMNS)[1])
             pieces = [reader.column(j).load(word, side) for j in range(lanes)]
             turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
             vectors = [term for words in turned for term in _terms(words, source)]
-            for k in (number ^ source.swaps_pairs for number in range(step)):
-                for row, total in zip(reader.a, reader.sums, strict=True):
+            for k in (number ^ swaps_pairs for number in range(step)):
+                for i, (row, total) in enumerate(zip(reader.a, reader.sums, strict=True)):
                     factor = row.offset(first, kind).offset(k, kind).load(kind).splat(lanes)
-                    total.set(factor.intrinsic("fmuladd", vectors[k], total.get()))
+                    if chunks:
+                        chunks.add(i, k, factor, vectors[k])
+                    else:
+                        total.set(factor.intrinsic("fmuladd", vectors[k], total.get()))
             reader.advance(step * size)
+        for chunks in filter(None, chunked):
+            chunks.close_after(first + step)
 
 
 def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) -> None:

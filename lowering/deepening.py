@@ -16,7 +16,7 @@ from tilejit.lowering.plan import Plan, is_movable
 from tilejit.lowering.separation import Division, Inseparable, constant_of, require
 from tilejit.lowering.widening import Appender, Rewriter
 
-_SHALLOWEST = 16  # a step must be whole trips of the matrix kernel's main loop
+SHALLOWEST = 16  # a step must be whole trips of the matrix kernel's main loop
 _LARGEST = 128 << 10  # bytes in a tile, as it is loaded or packed
 
 
@@ -37,7 +37,7 @@ class Steps(Division):
             if op in self.products:
                 last = len(op.result.shape) - 1
                 require([self.axes.get(op[side]) for side in ("lhs", "rhs")] == [last, last - 1])
-                require(op["lhs"].shape[-1] >= _SHALLOWEST)
+                require(op["lhs"].shape[-1] >= SHALLOWEST)
             elif op.name == "load_view_tko":
                 self._access(op)
             elif not self._passes_id(op) and not self.axes.keys().isdisjoint(op.inputs):

@@ -6,6 +6,7 @@ go through, the matrix kernel can at least fetch the lines that they will end in
 
 from __future__ import annotations
 
+from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
@@ -21,10 +22,11 @@ class Delivery:
         sides = [list(bits) for bits in reversed(axis_bits(result.shape[-2:]))]
         self._fits = sides == [list(axis.bits) for axis in output.box.axes]
         self._is_plain = self._fits and _is_only_stored(ctx, result, output.store)
+        self._narrows_to = None if output.box.element is result.element else output.box.element
 
     def suited(self, shape: Shape) -> Shape:
         if self._is_plain and not shape.apart:
-            return shape._replace(delivers=True)
+            return shape._replace(delivers=True, narrows_to=self._narrows_to)
         # Other CPUs get these lines from the list of wishes.
         is_wanted = self._fits and self.ctx.b.target.habits.follows_products
         return shape._replace(fetched_size=self.output.box.element.bytes * is_wanted)
@@ -43,12 +45,19 @@ class Delivery:
 
 
 def _is_only_stored(ctx: Context, result: Value, store: Op) -> bool:
-    """As it is, and before anything else can happen."""
+    """As it is or rounded to 16 bits, and before anything else can happen."""
     plan, value = ctx.plan, result
-    while len(plan.users[value]) == 1 and plan.users[value][0].name == "reshape":
+    while len(plan.users[value]) == 1 and _is_on_the_way(ctx, plan.users[value][0]):
         value = plan.users[value][0].result
     if plan.users[value] != [store] or synchronises(store) or not result.op:
         return False
     between = plan.block_of[store].ops[plan.position[result.op] + 1 : plan.position[store]]
     is_quiet = all(is_steady(op) or op.name == "join_tokens" for op in between)
     return is_quiet and value in (store.optional("tile"), store.optional("value"))
+
+
+def _is_on_the_way(ctx: Context, op: Op) -> bool:
+    if op.name != "ftof" or op.inputs[0].element is not t.F32:
+        return op.name == "reshape"
+    quick = (t.BF16, t.F16) if ctx.b.target.converts_f16 else (t.BF16,)
+    return op.result.element in quick and op.attrs["rounding_mode"] == "nearest_even"

@@ -1,7 +1,7 @@
 """Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
 
-Those for integers wrap where `mmai` saturates, and AVX512-BF16 takes subnormal numbers as zero. A
-`Caution` watches a product's operands. From the first pair on which either could matter, the
+Those for integers wrap where `mmai` saturates, and those for bf16 take subnormal numbers as zero.
+A `Caution` watches a product's operands. From the first pair on which either could matter, the
 careful form of the same step takes over.
 """
 
@@ -14,6 +14,7 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.lowering.builder import Builder, V, bits_of
 from tilejit.lowering.convert import widen
+from tilejit.lowering.deepening import SHALLOWEST
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.target import Target
 from tilejit.lowering.tiles import Map, Tile
@@ -27,11 +28,13 @@ _LARGEST_I32 = (1 << 31) - 1
 
 class Dot(NamedTuple):
     kind: str  # of the sums, and of the packed words
+    a_signed: bool = False
     b_signed: bool = False
     # VNNI takes one signed operand and one unsigned. If ours are alike, A is moved by 128.
     moves_a: bool = False
     # Without VNNI, bytes are widened to 16 bits, each as signed or not, and go two to a word.
-    widens: tuple[bool, ...] = ()
+    widens: bool = False
+    amx: str = ""  # the instruction, if it is AMX's. Then `add` is only for the careful form
 
     @property
     def is_float(self) -> bool:
@@ -46,18 +49,21 @@ class Dot(NamedTuple):
         if self.is_float:
             return _as_bf16(lhs), _as_bf16(rhs)
         if self.widens:
-            return _as_i16(lhs, self.widens[0]), _as_i16(rhs, self.widens[1])
+            return _as_i16(lhs, self.a_signed), _as_i16(rhs, self.b_signed)
         return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
 
     def add(self, total: V, a: V, b: V, careful: bool) -> V:
         """`total` plus the products of the elements in each word of `a` and `b`."""
         if self.is_float and careful:
-            for x, y in zip(_halves(a), _halves(b), strict=True):
+            for x, y in zip(halves(a)[::-1], halves(b)[::-1], strict=True):
                 total = x.intrinsic("fmuladd", y, total)
             return total
+        if self.amx:
+            for x, y in zip(_bytes(a, self.a_signed), _bytes(b, self.b_signed), strict=True):
+                total += _dot_of_i16(x, y)
+            return total
         if self.widens:
-            callee, args = "llvm.x86.avx2.pmadd.wd", [a.bitcast("i16"), b.bitcast("i16")]
-            return total + total.b.call(callee, self.kind, args, total.lanes, pure=True)
+            return total + _dot_of_i16(a.bitcast("i16"), b.bitcast("i16"))
         if self.is_float:
             name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
         else:
@@ -68,13 +74,18 @@ class Dot(NamedTuple):
 
 def dot_for(target: Target, op: Op) -> Dot | None:
     lhs, dot = op["lhs"], None
-    if op.name == "mmai" and (target.multiplies_bytes or target.vector_bytes == 32):
+    # Shallower steps are never merged, so merging moves no product into AMX's order.
+    on_amx = target.has_amx and lhs.shape[-1] >= SHALLOWEST
+    if op.name == "mmai" and (target.multiplies_bytes or target.vector_bytes >= 32):
         a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
-        dot = Dot("i32", b_signed, a_signed == b_signed)
-        if not target.multiplies_bytes:
-            dot = Dot("i32", b_signed, widens=(a_signed, b_signed))
-    elif op.name == "mmaf" and target.multiplies_bf16 and lhs.element in _FITS_BF16:
-        dot = Dot("float")
+        if on_amx:
+            dot = Dot("i32", a_signed, b_signed, amx=f"tdpb{'us'[a_signed]}{'us'[b_signed]}d")
+        elif target.multiplies_bytes:
+            dot = Dot("i32", a_signed, b_signed, moves_a=a_signed == b_signed)
+        else:
+            dot = Dot("i32", a_signed, b_signed, widens=True)
+    elif op.name == "mmaf" and (on_amx or target.multiplies_bf16) and lhs.element in _FITS_BF16:
+        dot = Dot("float", amx="tdpbf16ps" * on_amx)
     # One op's own sum must fit in 32 bits.
     fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= target.lanes
     return dot if fits else None
@@ -91,9 +102,21 @@ def _as_i16(tile: Tile, signed: bool) -> Tile:
     return Map(lambda value: value.resize("i16", signed), t.I16, [tile])
 
 
-def _halves(words: V) -> list[V]:
+def halves(words: V) -> list[V]:
+    """The first bf16 of each word, and the second."""
     bits = words.as_int()
-    return [half.bitcast("float") for half in (bits & -0x10000, bits << 16)]
+    return [half.bitcast("float") for half in (bits << 16, bits & -0x10000)]
+
+
+def _bytes(words: V, signed: bool) -> list[V]:
+    """The even ones and the odd ones, as i16."""
+    pairs = words.bitcast("i16")
+    return [each.op("ashr" if signed else "lshr", 8) for each in (pairs << 8, pairs)]
+
+
+def _dot_of_i16(a: V, b: V) -> V:
+    name = "avx512.pmaddw.d.512" if a.lanes == 32 else "avx2.pmadd.wd"
+    return a.b.call(f"llvm.x86.{name}", "i32", [a, b], a.lanes // 2, pure=True)
 
 
 def _least(start: V, size: int, kind: str, is_float: bool, rows: int = 1, stride: V | int = 0) -> V:
@@ -114,6 +137,8 @@ def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: 
         value = start.offset(row * stride + offset).load(kind, lanes)
         # Doubling drops the sign, and taking 1 sends a zero to the top.
         key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))
+        if is_float and kind == "i32" and b.target.has_amx:  # which makes +0 of a sum of -0
+            key = value.eq(-1 << 31).select(0, key)
         least.set(least.get().intrinsic("umin", key))
     keys = least.get()
     found = b.call(f"llvm.vector.reduce.umin.{keys.suffix}", kind, [keys])

@@ -11,7 +11,7 @@ from tilejit.lowering.dots import Dot, dot_for
 from tilejit.lowering.factors import load_along_depth, load_behind
 from tilejit.lowering.plan import is_one_matrix
 
-_TURNED_ROWS = 32  # at most
+_TURNED_ROWS, _TURNED_ROWS_ON_AMX = 32, 64  # at most
 
 
 class Form(NamedTuple):
@@ -34,7 +34,8 @@ def form_of(ctx: Context, op: Op, is_long: bool) -> Form:
         return Form(dot=dot)
     # For few rows, transposing B costs more than multiplying.
     fewest = lanes if _needs_no_conversion(op, "rhs", load) else 2 * lanes
-    return Form(turned=fewest <= m <= min(_TURNED_ROWS, n // 2), dot=dot)
+    fewest, most = (lanes, _TURNED_ROWS_ON_AMX) if dot and dot.amx else (fewest, _TURNED_ROWS)
+    return Form(turned=fewest <= m <= min(most, n // 2), dot=dot)
 
 
 def _for_few_columns(op: Op, lanes: int) -> Form:

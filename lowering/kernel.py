@@ -24,7 +24,8 @@ from tilejit.lowering.builder import Unit, V, safe_name
 from tilejit.lowering.context import Context, Options
 from tilejit.lowering.deepening import deepened, product_loops
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.long_products import may_be_deep
+from tilejit.lowering.lightness import is_light
+from tilejit.lowering.long_products import depth_for
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.tallies import open_tallies
 from tilejit.lowering.target import Target
@@ -68,6 +69,7 @@ def lower_kernel(
         backlog.close()
     b.ret()
     ctx.streams.emit()
+    unit.is_light &= is_light(ctx)
 
     arena = V(b, "ptr", 1, "%arena")
     field = f"getelementptr i8, ptr %thread, i64 {abi.THREAD.fields['arena'][0]}"
@@ -85,12 +87,11 @@ def lower_kernel(
 def _resized(function: Function, options: Options, target: Target) -> Function:
     if any(options.doublings):
         function = widened(function, options.doublings)
-    loops = {
-        loop: (steps, times)
-        for loop, steps in (product_loops(Plan(function)) if options.depth else {}).items()
-        if all(may_be_deep(target, options, op) for op in steps.products)
-        and (times := steps.most_doublings(options.depth))
-    }
+    loops = {}
+    for loop, steps in (product_loops(Plan(function)) if options.depth else {}).items():
+        depth = min(depth_for(target, options, op) for op in steps.products)
+        if depth and (times := steps.most_doublings(depth)):
+            loops[loop] = steps, times
     return deepened(function, loops) if loops else function
 
 

@@ -23,7 +23,7 @@ from tilejit.lowering.pairs import (
     shape_of,
     transposed,
 )
-from tilejit.lowering.products import PAIR, Call, Shape
+from tilejit.lowering.products import PAIR, SHALLOW_DEPTH, Call, Shape
 from tilejit.lowering.target import Target
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.wishes import Wishes
@@ -46,10 +46,26 @@ def may_be_long(target: Target, op: Op) -> bool:
     return op.name == "mmaf" or dot_for(target, op) is not None
 
 
-def may_be_deep(target: Target, options: Options, op: Op) -> bool:
+def _may_be_deep(target: Target, options: Options, op: Op) -> bool:
     """The kernel for a few rows cannot stop part of the way through a tile."""
     may_be_thin = options.short_arrays or min(op.result.shape[-2:]) <= abi.FEW_ROWS
     return may_be_long(target, op) and not may_be_thin
+
+
+def _is_shallow(target: Target, options: Options, op: Op) -> bool:
+    """Whether it takes only as much of K at a time as keeps B in the L1 cache.
+
+    That pays if A is converted, and so packed. Short pieces of an A read in place come too slowly.
+    """
+    converts = op["lhs"].element.bytes < 4 and not dot_for(target, op)
+    return converts and target.habits.keeps_strips_near and _may_be_deep(target, options, op)
+
+
+def depth_for(target: Target, options: Options, op: Op) -> int:
+    """How much of K one trip of the product's loop may take; 0 to leave the loop as it is."""
+    if _is_shallow(target, options, op):
+        return min(options.depth, SHALLOW_DEPTH)
+    return options.depth * _may_be_deep(target, options, op)
 
 
 class LongProduct:
@@ -59,11 +75,13 @@ class LongProduct:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
         self.form = form_of(ctx, op, is_long=True)
-        shape = shape_of(ctx, op, element, self.form)
+        self.is_shallow = _is_shallow(b.target, ctx.options, op) and not self.form.crosswise_rows
+        shape = shape_of(ctx, op, element, self.form)._replace(is_shallow=self.is_shallow)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
         self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
-        self.wishes, self.output = Wishes(ctx.arena, k), next_store(ctx, op)
+        hears_wishes = not (b.target.habits.follows_products or shape.on_amx)
+        self.wishes, self.output = Wishes(ctx.arena, k, hears_wishes), next_store(ctx, op)
         is_usual = not (self.form.turned or self.form.crosswise_rows) and m > abi.FEW_ROWS
         self.delivery = Delivery(ctx, result, self.output) if self.output and is_usual else None
         self.out = ctx.new_tile(element, initial.bits)
@@ -97,7 +115,8 @@ class LongProduct:
     def add(self, lhs: Tile, rhs: Tile) -> None:
         b, crosswise = self.ctx.b, self.form.crosswise_rows > 0
         shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form, is_long=True)
-        shape = shape._replace(long=True, apart=self.op in self.ctx.plan.summed_apart)
+        apart = self.op in self.ctx.plan.summed_apart
+        shape = shape._replace(long=True, apart=apart, is_shallow=self.is_shallow)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
         shape = self.delivery.suited(shape) if self.delivery else shape

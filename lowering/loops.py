@@ -59,6 +59,7 @@ def sweep(
     """Loop over the bits at `positions`, the first innermost, in as few loops as `tiles` allow."""
     strides = [each for tile in tiles for _, each in leaf_strides(tile)]
     before = ctx.work
+    ctx.highest_cost = max([ctx.highest_cost, *(tile.cost for tile in tiles)])
     with contextlib.ExitStack() as loops:
         loops.enter_context(ctx.b.scope())
         for group in reversed(runs(positions, *strides)):
@@ -108,7 +109,9 @@ def _long_rows(tile: Tile, destination: Stored) -> Spliced | None:
     return found[0] if alone and found[0].row_bits < tile.bits else None
 
 
-def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None) -> Tail | None:
+def write(
+    ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None, widest: int = 2
+) -> Tail | None:
     """Evaluate `tile` into memory, with lanes along the destination's adjacent bits.
 
     With `wanted`, the tail of each row may be left unwritten. Returns the tile's tail, if known.
@@ -123,7 +126,7 @@ def write(ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = N
         tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
         unrolled = crosswise_bits(ctx, tile, across)
     if not unrolled or tile.cost > 3 * CHEAP:
-        unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent))]
+        unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent), widest)]
     rest = [position for position in order if position not in across and position not in unrolled]
     start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
     work = (tile.cost + 1) * lanes << len(unrolled)

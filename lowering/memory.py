@@ -181,11 +181,13 @@ def _store_box(
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
         destination.bypasses = [way._replace(wanted=way.wanted & in_place) for way in bypasses]
+        is_done = in_place
         if _is_spliced(ctx, box):
             destination, skip = box.splice(direct, buffer)
             destination.bypasses = bypasses
+            is_done |= usable & skip.eq(box.axes[0].high)
         write(ctx, tile, destination, box.tail(usable))
-        with b.when(~in_place, rarely=True):
+        with b.when(~is_done, rarely=True):
             b.either(
                 usable,
                 lambda: box.copy(buffer.touch(), None, skip),

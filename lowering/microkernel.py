@@ -10,11 +10,16 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
+from tilejit.ir import types as t
 from tilejit.lowering import abi
+from tilejit.lowering.amx import define_on_amx
 from tilejit.lowering.builder import Builder, V, Variable
+from tilejit.lowering.chunks import Chunks
+from tilejit.lowering.convert import narrow
 from tilejit.lowering.crosswise import define_crosswise
+from tilejit.lowering.dots import halves
 from tilejit.lowering.index import log2
-from tilejit.lowering.products import FEWEST_SUMS, PAIR, Call, Pair, Shape
+from tilejit.lowering.products import PAIR, Call, Pair, Shape
 from tilejit.lowering.thin_products import define_by_slabs
 from tilejit.lowering.wishes import LINE
 
@@ -38,6 +43,8 @@ def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> No
         function.hint = "mma"
         if shape.crosswise:
             define_crosswise(function, shape, shape.crosswise)
+        elif shape.on_amx and not shape.careful:
+            define_on_amx(function, shape)
         elif shape.by_slabs:
             define_by_slabs(function, shape)
         else:
@@ -55,7 +62,7 @@ class _Product:
         b, shape, call = self.b, self.shape, self.call
         edge = shape.m % shape.rows
         whole = shape.m - edge
-        if edge * shape.vectors < FEWEST_SUMS and edge and whole and shape.rows == 6:
+        if edge * shape.vectors < shape.fewest_sums and edge and whole and shape.rows == 6:
             whole, edge = whole - shape.rows, (edge + shape.rows) // 2
         depth = 1 if shape.thin or shape.careful else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
@@ -159,9 +166,22 @@ class _Product:
                     total.set(place.load(kind, lanes))
         with self.pairs() as (number, pair):
             self.add_pair(number, pair, self.top, row, sums, width)
-        ends = self.ends(row, rows, width) if shape.delivers else places
-        for result, place in zip(results(), ends, strict=True):
-            place.store(result)
+        totals = results()
+        if shape.delivers and (element := shape.narrows_to):
+            b.either(
+                self.last.eq(self.call.length) & self.call.result.ne(self.call.out),
+                lambda: self.deliver_narrowed(totals, element, row, width),
+                lambda: _store_all(totals, places),
+            )
+        else:
+            _store_all(totals, self.ends(row, rows, width) if shape.delivers else places)
+
+    def deliver_narrowed(self, totals: list[V], element: t.Element, row: V, width: int) -> None:
+        pitch = self.call.pitch
+        place = self.call.result.offset(row * pitch + self.column * element.bytes)
+        for first in range(0, len(totals), width):
+            place.store(narrow(self.b.concatenate(totals[first : first + width]), element))
+            place = place.offset(pitch).frozen()
 
     def ends(self, row: V, rows: int, width: int) -> list[V]:
         """Where a block's sums go: to the call's result, once they have all its pairs."""
@@ -202,6 +222,7 @@ class _Product:
             end = pair["depth"] + (unroll - 1) >> log2(unroll)
         if shape.parts > 1 and (shape.apart or shape.careful):
             end = end.intrinsic("smin", first + shape.step // unroll)
+        chunks = Chunks(b, sums, 2 * shape.chunk) if shape.on_amx and kind == "float" else None
         with b.loop(end, first) as trip:
             if fetch_far:  # first: at the end, LLVM would move every load above it, and spill them
                 fetch_far(trip)
@@ -218,9 +239,15 @@ class _Product:
                     factor = a_row.offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
                         at = i * width + j
-                        values[at] = self.step(values[at], factor, vector)
+                        if chunks:
+                            for term in range(2):
+                                chunks.add(at, term, halves(factor)[term], halves(vector)[term])
+                        else:
+                            values[at] = self.step(values[at], factor, vector)
             for total, value in zip(sums, values, strict=True):
                 total.set(value)
+            if chunks:
+                chunks.close_after((start + unroll) * 2)
 
     def rows_of_a(self, a: V, stride: V, rows: int, start: V) -> list[V]:
         """Rows share addresses. Short of those, LLVM would load ahead and spill the sums."""
@@ -274,8 +301,18 @@ class _Product:
                 self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
+            elif self.b.target.habits.awaits_rows_of_a:  # the trips along a line share the rows
+                size = shape.unroll * shape.size
+                line = next_a.offset(trip * size).offset((trip & LINE // size - 1) * a_stride)
+                for i in range(0, shape.rows, LINE // size):
+                    self.fetch(line.offset(a_stride * i), LINE)
 
         return prefetch
+
+
+def _store_all(values: list[V], places: list[V]) -> None:
+    for value, place in zip(values, places, strict=True):
+        place.store(value)
 
 
 def spread(b: Builder, shape: Shape, out: V, rows: V, columns: V) -> None:

@@ -106,9 +106,15 @@ class Operand:
             if source := self._with_woven_rows_adjacent():
                 write(self.ctx, self._as_words(source), self._as_words(destination))
             else:
-                write(self.ctx, tile, destination)
+                write(self.ctx, tile, destination, widest=self._widest())
         if self.has_note:
             pointer.offset(self.size).store(dots.note_on(pointer, self.size))
+
+    def _widest(self) -> int:
+        """Narrow elements that are only moved take more lanes, so that they fill the registers."""
+        size = self.tile.element.bytes
+        is_narrow = size < 4 and self.load is not None and self.load.element.bytes == size
+        return 8 // size if is_narrow and self.ctx.b.target.avx512 else 2
 
     def _with_woven_rows_adjacent(self) -> Stored | None:
         """A transposed tile, in its final type. Its words need only be transposed in turn."""

@@ -32,7 +32,10 @@ def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
     loop = ctx.plan.loop_of[op]
     parts = loop.attrs.get("steps", 1) if loop else 1
     shape = shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot, parts=parts)
-    shape = shape._replace(is_hurried=bool(dot) and not ctx.b.target.habits.halves_vectors)
+    if shape.on_amx:
+        return shape._replace(vectors=min(shape.vectors, 2))
+    takes_bytes = bool(dot and not dot.is_float)
+    shape = shape._replace(is_hurried=takes_bytes and not ctx.b.target.habits.halves_vectors)
     # Two instructions for each step need a register more, and any longer loop spills.
     return shape._replace(steps=2) if dot and dot.widens else shape
 
@@ -48,7 +51,7 @@ def operands_of(
     if rows := form.crosswise_rows:  # B is taken as it lies, and not yet converted
         source, conversions = _unconverted(rhs)
         b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
-        crosswise = Crosswise(source.element, conversions, bool(dot_for(ctx.b.target, op)))
+        crosswise = Crosswise(source.element, conversions, dot_for(ctx.b.target, op))
         if is_long and shape.lanes > _CROSSWISE_CHAIN:
             shape = shape._replace(lanes=_CROSSWISE_CHAIN)
         chains = max(1, min(shape.n, _CROSSWISE_COLUMNS) // shape.lanes) if rows <= 2 else 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.lowering import abi
 from tilejit.lowering.builder import V, bits_of
+from tilejit.lowering.chunks import CHUNK_TERMS
 from tilejit.lowering.dots import Dot
 from tilejit.lowering.target import Target
 from tilejit.lowering.wishes import LINE
@@ -16,8 +17,11 @@ from tilejit.lowering.wishes import LINE
 PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth width")
 Pair = dict[str, V]
 _DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
+_NEAR_BYTES = 16 << 10  # of a strip of B that stays in the L1 cache
+SHALLOW_DEPTH = 64  # rows of the widest such strip
 LONG_ROW_BYTES = 1024
-FEWEST_SUMS = 8  # that hide the latency of a multiply-add
+_FEWEST_SUMS = 8  # that hide the latency of a multiply-add
+_FEWEST_BF16_SUMS = 12  # and of a dot of bf16
 
 
 class Crosswise(NamedTuple):
@@ -25,7 +29,7 @@ class Crosswise(NamedTuple):
 
     element: t.Element
     conversions: tuple[Callable[[V], V], ...]
-    swaps_pairs: bool  # of terms, as the dot instruction does for more rows
+    rounds_as: Dot | None  # the instruction that would take more rows
 
 
 class Shape(NamedTuple):
@@ -48,13 +52,24 @@ class Shape(NamedTuple):
     stops_early: bool = False  # at each pair's `depth`, as a long product always does
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
     delivers: bool = False  # they end in the call's `result`, whose rows are `pitch` bytes apart
-    fetched_size: int = 0  # or that is only prefetched, and has elements of so many bytes
+    narrows_to: t.Element | None = None  # on their way there, unless `result` is `out`
+    fetched_size: int = 0  # or `result` is only prefetched, and has elements of so many bytes
     is_hurried: bool = False  # its dots are so quick that B must come from the L1 cache
+    is_shallow: bool = False  # it takes so few pairs at a time that a strip of B stays in L1
 
     @property
     def step(self) -> int:
         """How much of K one of those takes."""
         return self.k // self.parts
+
+    @property
+    def on_amx(self) -> bool:
+        return bool(self.dot and self.dot.amx)
+
+    @property
+    def chunk(self) -> int:
+        """The words of K that an AMX instruction takes."""
+        return min(CHUNK_TERMS // 2, self.step)
 
     @property
     def size(self) -> int:
@@ -65,8 +80,14 @@ class Shape(NamedTuple):
         return self.lanes * self.vectors
 
     @property
+    def fewest_sums(self) -> int:
+        return _FEWEST_BF16_SUMS if self.dot and self.dot.is_float else _FEWEST_SUMS
+
+    @property
     def depth(self) -> int:
         """How many pairs go through the registers at a time."""
+        if self.is_shallow and self.k <= SHALLOW_DEPTH and not self.has_narrow_strips:
+            return _NEAR_BYTES // (self.strip * self.size * self.k)
         row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
         if self.has_narrow_strips and self.k < 64:  # many short pieces crowd the same cache sets
             row_bytes //= 2
@@ -93,7 +114,7 @@ class Shape(NamedTuple):
     def streams_b(self) -> bool:
         """Whether a strip of B is too big for the L1 cache, and is worth prefetching into it."""
         depth = self.k * (self.depth if self.long else 1)
-        return not self.thin and self.vectors > 2 and depth * self.strip * self.size > 16 << 10
+        return not self.thin and self.vectors > 2 and depth * self.strip * self.size > _NEAR_BYTES
 
     @property
     def has_edge_blocks(self) -> bool:
@@ -114,7 +135,7 @@ class Shape(NamedTuple):
     def with_all_registers(self, height: int) -> Shape:
         """For a B that is never packed, so that its strips may have any width."""
         rows = min(self.rows, height)
-        vectors = max(self.vectors, min(self.n // self.lanes, FEWEST_SUMS // rows))
+        vectors = max(self.vectors, min(self.n // self.lanes, _FEWEST_SUMS // rows))
         return self if self.by_slabs else self._replace(rows=rows, vectors=vectors)
 
     def with_care(self) -> Shape:

@@ -9,10 +9,12 @@ from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.combiners import Body, Combiner, Comparison
 from tilejit.lowering.contests import Contest, contest_of
 from tilejit.lowering.context import Context, lowers
-from tilejit.lowering.index import ONE, ZERO, Index, axis_bits, bits_of_value, lane_bits, placed
+from tilejit.lowering.habits import L2
+from tilejit.lowering.index import NOTHING, ONE, ZERO, Index, axis_bits, lane_bits, placed, variants
 from tilejit.lowering.loops import (
     CHEAP,
     define,
+    leaf_strides,
     materialize,
     partial_row,
     row_major,
@@ -182,22 +184,32 @@ class RowByRow:
 
 def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
     """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
-    across = vector_bits(ctx, tile, along.start, widest=4)
-    lanes, slab = 1 << across, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
-    totals = ctx.new_tile(tile.element, tile.bits - len(along))
+    b, slab = ctx.b, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
+    is_led = bool(slab and b.target.habits.in_flight)  # a line of each row in turn, prefetched
+    across = vector_bits(ctx, tile, along.start, widest=1 if is_led else 4)
+    lanes, totals = 1 << across, ctx.new_tile(tile.element, tile.bits - len(along))
     write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
     rest = [n for n in range(across, tile.bits) if n not in slab]
-    with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile]) as index:
+    with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile], slab) as index:
         rows = next((leaf for leaf, _ in tile.leaves(index) if isinstance(leaf, Spliced)), None)
         ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(slab), rows)
         place = index[: along.start] + index[along.stop :]
         total = totals.vector(place, lanes)
-        for row in range(1 << len(slab)):
-            here = placed(index, slab, bits_of_value(row, len(slab)))
+        for here in variants(index, slab):
+            if is_led:
+                _fetch_below(tile, here, slab.stop)
             (total,) = body([total], [tile.vector(here, lanes)])
             ctx.work += lanes // 8
         totals.put(place, total)
     return totals
+
+
+def _fetch_below(tile: Tile, index: Index, bit: int) -> None:
+    """What lies a step of `bit` further on in the caller's memory, in this tile or the next."""
+    steps = {leaf: strides[bit] for leaf, strides in leaf_strides(tile)}
+    for leaf, at in tile.leaves(index):
+        if isinstance(leaf, Spliced) and steps[leaf] != NOTHING:
+            tile.b.prefetch(leaf.address(at).offset(steps[leaf].value(tile.b)), locality=L2)
 
 
 def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> list[Stored]:

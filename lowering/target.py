@@ -33,7 +33,11 @@ class Target(NamedTuple):
     @property
     def habits(self) -> habits.Habits:
         if not self.is_amd:
-            return habits.ICE_LAKE if self.has("avx512vbmi2") else habits.OTHERS
+            if self.has("avx512fp16"):
+                return habits.SAPPHIRE_RAPIDS
+            if self.has("avx512vbmi2"):
+                return habits.ICE_LAKE
+            return habits.SKYLAKE if self.avx512 else habits.OTHERS
         if self.cpu == "znver5" or self.has("avx512vp2intersect"):
             return habits.ZEN5
         return habits.ZEN4 if self.avx512 else habits.ZEN3
@@ -64,6 +68,13 @@ class Target(NamedTuple):
     def multiplies_bf16(self) -> bool:
         """Only where that is known to be faster than multiplying in f32, which is on AMD's."""
         return self.avx512 and self.has("avx512bf16") and self.is_amd
+
+    @property
+    def has_amx(self) -> bool:
+        return self.avx512 and all(self.has(f"amx-{part}") for part in ("tile", "int8", "bf16"))
+
+    def without_amx(self) -> Target:
+        return self._replace(features=self.features.replace("+amx-", "-amx-"))
 
     @property
     def register_block(self) -> tuple[int, int]:

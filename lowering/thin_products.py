@@ -17,7 +17,7 @@ def start_sums(b: Builder, shape: Shape, call: Call, rows: V) -> None:
 def define_by_slabs(b: Builder, shape: Shape) -> None:
     """Adds a few long rows of B at a time to each row of the sums, which stay in memory."""
     habits = b.target.habits
-    vectors = 1 if habits.in_flight else shape.vectors  # a line of each row in turn
+    vectors = 1 if habits.reads_rows_in_turn else shape.vectors
     width = vectors * shape.lanes
     ahead, cache = habits.ahead_in(2 * _SLAB)
     call, kind, lanes, slab = Call(*b.args), shape.kind, shape.lanes, min(_SLAB, shape.k)

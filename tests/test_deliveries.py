@@ -66,6 +66,33 @@ def test_the_sums_of_dot_instructions(types, shapes, monkeypatch):
     assert all(shape.delivers for shape in shapes)
 
 
+def rounded_product(a, b, out):
+    place, total = (ct.bid(0), ct.bid(1)), ct.zeros((32, 64), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], 16)):
+        left = ct.load(a, (place[0], k), (32, 16), padding_mode=ZERO)
+        total = ct.mma(left, ct.load(b, (k, place[1]), (16, 64), padding_mode=ZERO), total)
+    ct.store(out, place, total.astype(out.dtype))
+
+
+@pytest.mark.parametrize("operands", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("result", [np.float16, ml_dtypes.bfloat16, np.float64])
+def test_sums_rounded_on_their_way(operands, result, shapes, monkeypatch):
+    kernel = ct.kernel(rounded_product)
+    for m, n, k in [(96, 128, 48), (70, 150, 9000), (64, 64, 0), (35, 64, 600)]:
+        a, b = whole_numbers(m, k) * 8, whole_numbers(k, n)
+        a[3], a[4, :1], b[:1] = 2.0**-133, np.nan, 1  # subnormal in bf16, and a row of NaN
+        expected = (a.astype(float) @ b).astype(np.float32).astype(result)
+        for rows in (slice(None), slice(None, None, -2)):
+            out = np.zeros((2 * m, n + 3), result)[rows][:m, 1 : n + 1]
+            args, grid = (
+                (a.astype(operands), b.astype(operands), out),
+                (ct.cdiv(m, 32), ct.cdiv(n, 64)),
+            )
+            check(kernel, grid, args, out, expected, monkeypatch)
+            assert np.count_nonzero(out.base) == np.count_nonzero(out)
+    assert {shape.delivers for shape in shapes} == {result is not np.float64}
+
+
 def test_operands_shorter_than_the_result(monkeypatch):
     a, b, out = whole_numbers(20, 40), whole_numbers(40, 10), np.ones((32, 64), np.float32)
     expected = np.pad(a @ b, [(0, 12), (0, 54)])

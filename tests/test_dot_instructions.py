@@ -1,6 +1,6 @@
-"""Products on VNNI and AVX512-BF16 agree with the general kernel, the interpreter and NumPy.
+"""Products on VNNI, AVX512-BF16 and AMX agree with the general kernel, the interpreter and NumPy.
 
-They also run on imitations of both, and on the 16-bit products that AVX2 has.
+They also run on imitations of those, and on the 16-bit products that AVX2 and AVX-512 have.
 """
 
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
-from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from imitations import IMITATOR, IMITATORS, imitated_dots  # noqa: E402, F401
 
 import tilejit.cpu  # noqa: E402, F401
 from tilejit.cutile import frontend  # noqa: E402
@@ -23,7 +23,8 @@ ZERO = ct.PaddingMode.ZERO
 BF16 = ml_dtypes.bfloat16
 I32 = np.iinfo(np.int32)
 HOST = find_target()
-CPUS = ["host", *["alderlake", "x86-64-v3", IMITATOR] * HOST.has("avx2")]
+CPUS = ["host", *["alderlake", "x86-64-v3", *IMITATORS] * HOST.has("avx2")]
+CPUS += ["x86-64-v4"] * HOST.avx512 + ["icelake-server"] * HOST.has_amx
 
 
 @ct.kernel
@@ -172,6 +173,7 @@ def test_one_tiny_element_changes_no_other_row():
         ("znver5", BF16, np.float32, "vdpbf16ps"),
         ("cascadelake", np.int8, np.int32, "vpdpbusd"),
         ("alderlake", np.uint8, np.int32, "vpdpbusd"),
+        ("skylake-avx512", np.int8, np.int32, "vpmaddwd"),
         ("haswell", np.int8, np.int32, "vpmaddwd"),
     ],
 )

@@ -5,23 +5,25 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
+from test_spills import assembly_for_launch  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering import habits  # noqa: E402
+from tilejit.lowering import habits, long_products  # noqa: E402
 from tilejit.runtime.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
-FAMILIES = habits.OTHERS, habits.ICE_LAKE, habits.ZEN3, habits.ZEN4, habits.ZEN5
+FAMILIES = [each for each in vars(habits).values() if isinstance(each, habits.Habits)]
 
 
 @pytest.mark.parametrize(
     ("cpu", "family"),
     [
-        ("skylake-avx512", habits.OTHERS),
+        ("skylake-avx512", habits.SKYLAKE),
+        ("cascadelake", habits.SKYLAKE),
         ("icelake-server", habits.ICE_LAKE),
-        ("sapphirerapids", habits.ICE_LAKE),
+        ("sapphirerapids", habits.SAPPHIRE_RAPIDS),
         ("haswell", habits.OTHERS),
         ("znver2", habits.ZEN3),
         ("znver4", habits.ZEN4),
@@ -102,6 +104,21 @@ def test_a_walk_along_long_rows(width, check_families):
     check_families(x.astype(float) @ weight, matvec, (8, 1, 1), (x, weight, out, width), out)
 
 
+def column_sums(x, scales, out):
+    sums = ct.zeros((64,), ct.float32)
+    for k in range(ct.cdiv(x.shape[0], 32)):
+        tile = ct.load(x, (k, ct.bid(0)), (32, 64), padding_mode=ZERO)
+        sums += ct.sum(tile * ct.load(scales, (ct.bid(0),), (64,), padding_mode=ZERO), axis=0)
+    ct.store(out, (ct.bid(0),), sums)
+
+
+@pytest.mark.parametrize("columns", [1000, 4096])
+def test_sums_down_long_rows(columns, check_families):
+    x, scales, out = normal(203, columns), normal(columns), np.zeros(columns, np.float32)
+    grid = ct.cdiv(columns, 64), 1, 1
+    check_families(x.astype(float).sum(0) * scales, column_sums, grid, (x, scales, out), out)
+
+
 def product(a, b, out):
     total = ct.zeros((16, 128), ct.float32)
     for k in range(ct.cdiv(a.shape[1], 32)):
@@ -117,6 +134,7 @@ def product(a, b, out):
         (3, "C", np.float16),
         (2, "F", np.float32),
         (40, "C", np.float32),
+        (40, "F", np.float16),
         (40, "C", ml_dtypes.bfloat16),
     ],
 )
@@ -124,3 +142,20 @@ def test_a_product(rows, order, dtype, check_families):
     a, b = normal(rows, 1300, dtype=dtype), normal(1300, 3000, dtype=dtype).copy(order)
     out, grid = np.zeros((rows, 3000), np.float32), (ct.cdiv(rows, 16), 24, 1)
     check_families(a.astype(float) @ b.astype(float), product, grid, (a, b, out), out)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "dtype", "depth"),
+    [
+        ("skylake-avx512", np.float16, 64),
+        ("skylake-avx512", np.float32, 512),
+        ("icelake-server", np.float16, 512),
+    ],
+)
+def test_how_much_of_k_goes_through_the_registers_at_a_time(cpu, dtype, depth, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(long_products, "multiply", lambda b, shape, *rest: shapes.append(shape))
+    a, out = np.zeros((1024, 1024), dtype), np.zeros((1024, 1024), np.float32)
+    target = find_target(cpu, "x86_64-linux-gnu")
+    assembly_for_launch(ct.kernel(product), (64, 8, 1), (a, a, out), target, monkeypatch)
+    assert {shape.k * shape.depth for shape in shapes} == {depth}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
-from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from imitations import IMITATORS, imitated_dots  # noqa: E402, F401
 from test_dot_instructions import HOST  # noqa: E402
 from test_fast_paths import check, whole_numbers  # noqa: E402
 
@@ -35,7 +35,7 @@ def two_products(q, k, v, out, shift: float):
     ("dtype", "cpu"),
     [
         *((dtype, "host") for dtype in (np.float32, np.float16, ml_dtypes.bfloat16)),
-        *[(ml_dtypes.bfloat16, IMITATOR)] * HOST.has("avx2"),
+        *((ml_dtypes.bfloat16, cpu) for cpu in IMITATORS * HOST.has("avx2")),
     ],
 )
 @pytest.mark.parametrize("shift", [0.0, 1.0])

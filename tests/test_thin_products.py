@@ -6,7 +6,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 from differential.fuzz_launch import between_guard_pages  # noqa: E402
-from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from imitations import IMITATORS, imitated_dots  # noqa: E402, F401
 from test_dot_instructions import HOST  # noqa: E402
 from test_fast_paths import whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
@@ -68,7 +68,7 @@ def test_every_element_is_right(dtype, form, rows, height, kept, monkeypatch):
     ("form", "dtype"),
     [*((form, np.float32) for form in ("plain", "tf32", "apart")), ("plain", ml_dtypes.bfloat16)],
 )
-@pytest.mark.parametrize("cpu", ["host", *["x86-64-v2", IMITATOR] * HOST.has("avx2")])
+@pytest.mark.parametrize("cpu", ["host", *["x86-64-v2", *IMITATORS] * HOST.has("avx2")])
 def test_sums_keep_their_order(form, dtype, cpu, monkeypatch):
     monkeypatch.setenv("TILEJIT_CPU", cpu)
     x, weight, initial = normal(2, 500, dtype=dtype), normal(70, 500, dtype=dtype), normal(2, 70)
@@ -131,7 +131,8 @@ def test_thin_tiles_give_the_bits_of_square_ones(tile, transposed, is_loop, dtyp
     slow = multiplied(monkeypatch, "interp", a, b, initial, tile, is_loop)
     for expected in (exact, slow):
         np.testing.assert_allclose(thin, expected, rtol=0, atol=1e-2 if is_loop else 1e-3)
-    if dtype != ml_dtypes.float8_e5m2 or not HOST.multiplies_bf16:  # which wider tiles then use
+    square_has_a_dot = HOST.multiplies_bf16 or (HOST.has_amx and tile[1] < HOST.lanes)
+    if dtype != ml_dtypes.float8_e5m2 or not square_has_a_dot:  # which has an order of its own
         square = multiplied(monkeypatch, "jit", a, b.copy("C"), initial, (16, 16, tile[2]), is_loop)
         assert thin.tobytes() == square.tobytes()
 

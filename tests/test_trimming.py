@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 ct = pytest.importorskip("cuda.tile")
-from imitations import IMITATOR, imitated_dots  # noqa: E402, F401
+from imitations import IMITATORS, imitated_dots  # noqa: E402, F401
 from test_dot_instructions import HOST  # noqa: E402
 from test_wide_blocks import linear, normal  # noqa: E402
 
@@ -39,7 +39,7 @@ def check(monkeypatch, kernel, grid, args, out, expected, lengths, tolerance=0):
     [(np.float32, np.float32), (ml_dtypes.bfloat16, np.float32), (np.int8, np.int32)],
 )
 @pytest.mark.parametrize(("m", "n"), [(1, 200), (3, 200), (20, 33), (200, 1), (200, 7), (1, 1)])
-@pytest.mark.parametrize("cpu", ["host", *[IMITATOR] * HOST.has("avx2")])
+@pytest.mark.parametrize("cpu", ["host", *IMITATORS * HOST.has("avx2")])
 def test_products(dtype, sums, m, n, cpu, monkeypatch):
     monkeypatch.setenv("TILEJIT_CPU", cpu)
     a, b = normal(m, 70, dtype=dtype), normal(70, n, dtype=dtype)

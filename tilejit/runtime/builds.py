@@ -18,6 +18,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.target import Target
 from tilejit.runtime import cache, llvm
 from tilejit.runtime.host import Host
+from tilejit.runtime.permissions import may_use_amx
 from tilejit.runtime.pool import shared_pool
 
 
@@ -54,6 +55,8 @@ class Builds:
         return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
 
     def build(self, target: Target, *facts: Any) -> Variant:
+        if target.has_amx and self._multiplies_narrow_types() and not may_use_amx():
+            target = target.without_amx()
         source = self.module.source, self.function.name, self.rewrites
         key = cache.key_for(*source, target, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
@@ -65,6 +68,10 @@ class Builds:
             if folder := settings.dump_dir():
                 self._dump(folder, key, text, target)
         return Variant(llvm.Library(code, [abi.ENTRY]), needs)
+
+    def _multiplies_narrow_types(self) -> bool:
+        products = (op for op in self.function.body.walk() if op.name in ("mmaf", "mmai"))
+        return any(op["lhs"].element.bytes < 4 for op in products)
 
     def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
         from tilejit.ir.printer import print_module

@@ -32,6 +32,7 @@ def export(
     if header_path and os.path.realpath(header_path) == os.path.realpath(output):
         raise LaunchError("the header and the code need different files", Location(output))
     target = llvm.find_target(cpu or (None if triple else settings.cpu()), triple)
+    target = target.without_amx()  # the program that loads the code would have to ask for it
     entries = module.entries if module.entries and not entry else [find_entry(module, entry)]
     unit = Unit(target)
     signatures = define_library(unit, module, entries)

@@ -39,7 +39,8 @@ X86_CPUS = {
 _EXTRAS = {
     "alderlake": "avxvnni",
     "cascadelake": "avx512vnni",
-    **dict.fromkeys(("icelake-server", "sapphirerapids"), "avx512vnni avx512vbmi2"),
+    "icelake-server": "avx512vnni avx512vbmi2",
+    "sapphirerapids": "avx512vnni avx512vbmi2 avx512fp16 amx-tile amx-int8 amx-bf16",
     **dict.fromkeys(("znver1", "znver2", "znver3"), "sse4a"),
     "znver4": "avx512vnni avx512bf16 sse4a",
     "znver5": "avx512vnni avx512bf16 sse4a avx512vp2intersect",
