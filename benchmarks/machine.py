@@ -43,8 +43,8 @@ def _features() -> dict[str, bool]:
     return dict(llvm.get_host_cpu_features())
 
 
-def has_amx() -> bool:
-    return _features().get("amx-bf16", False)
+def has_amx(type: str) -> bool:
+    return _features().get("amx-fp16" if type == "f16" else f"amx-{type}", False)
 
 
 def describe() -> str:

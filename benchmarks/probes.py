@@ -110,9 +110,17 @@ def two_threads(threads: int, effort: Effort) -> Iterator[Verdict]:
 
 
 def ten_times_the_data(threads: int, effort: Effort) -> Iterator[Verdict]:
-    """The smaller arrays are already larger than the caches."""
+    """Against the mean of its tenths. One tenth, repeated, would catch lulls and stay in caches."""
     x, out = torch.rand(2, 40960, 4096)
-    times = _over(partial(softmax, x, out), partial(softmax, x[:4096], out[:4096]), effort)
+    tenths = list(zip(x.chunk(10), out.chunk(10), strict=True))
+    sides = {
+        "whole": Side(partial(softmax, x, out)),
+        "tenths": Side(lambda: [softmax(*tenth) for tenth in tenths]),
+    }
+    for side in sides.values():
+        side.call()
+    best = race(sides, effort)
+    times = _quotient(best["whole"], best["tenths"] / len(tenths))
     yield Verdict("softmax of ten times the data", at_most=ABOUT_TEN, **times)
 
 

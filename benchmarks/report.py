@@ -55,7 +55,7 @@ def text_row(row: Sequence[str]) -> str:
 
 def verdict_line(verdict: Verdict) -> str:
     asides = "; ".join(filter(None, [verdict.target, verdict.detail]))
-    return f"{verdict.status:8} {verdict.what}: {verdict.figure:.2f}{verdict.unit} ({asides})"
+    return f"{verdict.status:8} {verdict.what}: {verdict.measured} ({asides})"
 
 
 def means(table: Sequence[Runs]) -> str:
@@ -88,7 +88,7 @@ def _markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str
 def markdown(
     preamble: str, table: Sequence[Runs], verdicts: Sequence[Verdict], peaks: Peaks | None
 ) -> str:
-    judged = [(v.what, v.target, f"{v.figure:.2f}{v.unit}", v.status, v.detail) for v in verdicts]
+    judged = [(v.what, v.target, v.measured, v.status, v.detail) for v in verdicts]
     parts = [
         preamble,
         _markdown_table(["measure", "target", "measured", "status", "detail"], judged),

@@ -18,9 +18,16 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
     "-k", "pattern", default="", help="Only the names that match this regular expression."
 )
 @click.option("--threads", type=click.IntRange(min=1), help="For every side.  [default: all]")
+@click.option(
+    "--passes",
+    type=click.IntRange(min=1),
+    default=3,
+    show_default=True,
+    help="Over the workloads. A noisy machine needs more.",
+)
 @click.option("--quick", is_flag=True, help="Eager peers only, few repeats, no one-thread run.")
 @click.option("--publish", is_flag=True, help="Write the docs' table and the README's chart.")
-def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
+def main(pattern: str, threads: int | None, passes: int, quick: bool, publish: bool) -> None:
     if publish and (pattern or quick):
         raise click.UsageError("--publish needs the whole run: leave out -k and --quick")
     try:
@@ -36,7 +43,7 @@ def main(pattern: str, threads: int | None, quick: bool, publish: bool) -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     from benchmarks import suite
 
-    sys.exit(suite.run(names, threads or settings.num_threads(), quick, publish))
+    sys.exit(suite.run(names, threads or settings.num_threads(), passes, quick, publish))
 
 
 if __name__ == "__main__":

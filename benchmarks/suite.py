@@ -15,8 +15,7 @@ from benchmarks.timing import Effort
 from benchmarks.workload import Unavailable, Workload, WrongResult
 from benchmarks.workloads import WORKLOADS
 
-FULL = Effort(rounds=12, turn=0.03, pause=0.01)
-PASSES = 3  # that share those rounds: a neighbour can be busy through all of a workload's turns
+PASS = Effort(rounds=4, turn=0.03, pause=0.01)  # a neighbour can be busy through all of one
 QUICK = Effort(rounds=3, turn=0.03, pause=0.01)
 ONE_THREAD = Effort(rounds=1, turn=0.03, pause=0)
 PEAKS_EVERY = 6  # workloads; a shared machine's best comes and goes
@@ -26,14 +25,14 @@ FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 def _measure(workload: Workload, threads: int, quick: bool) -> report.Runs:
     machine.use_threads(threads)
     subject = (workload.kind, workload.name, workload.build())
-    effort = QUICK if quick else FULL._replace(rounds=FULL.rounds // PASSES)
+    effort = QUICK if quick else PASS
     runs = [measure(*subject, threads, effort, thorough=not quick)]
     if threads > 1 and not quick:
         runs.append(measure(*subject, 1, ONE_THREAD))
     return runs
 
 
-def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> int:
+def run(pattern: re.Pattern[str], threads: int, passes: int, quick: bool, publish: bool) -> int:
     """The exit status: 1 if a kernel failed or was wrong. A missed target is only reported."""
     workloads = [workload for workload in WORKLOADS if pattern.search(workload.name)]
     probes = {name: probe for name, probe in PROBES.items() if pattern.search(name)}
@@ -52,7 +51,8 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
         print(report.text_row(list(report.COLUMNS)), flush=True)
 
     best: dict[Workload, report.Runs] = {}
-    passes = 1 if quick else PASSES
+    passes = 1 if quick else passes
+    effort = QUICK if quick else PASS._replace(rounds=PASS.rounds * passes)
     turns = itertools.count(1)
     for number in range(1, passes + 1):
         for workload in workloads if number == 1 else list(best):
@@ -82,7 +82,7 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
         print(report.verdict_line(verdict), flush=True)
     for name, probe in probes.items():
         try:
-            for verdict in run_probe(probe, threads, QUICK if quick else FULL):
+            for verdict in run_probe(probe, threads, effort):
                 verdicts.append(verdict)
                 print(report.verdict_line(verdict), flush=True)
         except FAULTS as error:
@@ -92,7 +92,7 @@ def run(pattern: re.Pattern[str], threads: int, quick: bool, publish: bool) -> i
 
     if publish and not failed:
         page, chart = ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmark.svg"
-        preamble = report.setting(machine.describe(), threads, peaks)
+        preamble = f"{report.setting(machine.describe(), threads, peaks)} {passes} passes."
         report.replace_results(page, report.markdown(preamble, table, verdicts, peaks))
         report.draw_chart(chart, results)
         print(f"Wrote {page} and {chart}.")

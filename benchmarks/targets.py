@@ -28,6 +28,14 @@ class Verdict(NamedTuple):
         return "reported"
 
     @property
+    def measured(self) -> str:
+        """With enough digits to show which side of the target it is on."""
+        digits = 2
+        while self.figure != round(self.figure, digits) in (self.at_least, self.at_most):
+            digits += 1
+        return f"{self.figure:.{digits}f}{self.unit}"
+
+    @property
     def target(self) -> str:
         if self.at_least is not None:
             return f"at least {self.at_least:g}{self.unit}"
@@ -39,6 +47,10 @@ def _worst(what: str, ratios: dict[str, float], at_least: float | None) -> Itera
         name = min(ratios, key=ratios.__getitem__)
         detail = f"lowest of {len(ratios)}: {name}" if len(ratios) > 1 else name
         yield Verdict(what, ratios[name], at_least, detail=detail)
+
+
+def _without(ratios: dict[str, float], others: dict[str, float]) -> dict[str, float]:
+    return {name: ratio for name, ratio in ratios.items() if name not in others}
 
 
 def judge(results: Sequence[Result]) -> Iterator[Verdict]:
@@ -57,8 +69,10 @@ def judge(results: Sequence[Result]) -> Iterator[Verdict]:
     long_adds = {name: ratio for name, ratio in ratios("add").items() if str(1 << 24) in name}
 
     yield from _worst("f32 matmul against the faster BLAS", ratios("matmul f32"), 0.9)
-    narrow = ratios("matmul f16", "matmul bf16")
-    yield from _worst("f16 and bf16 matmul", narrow, None if machine.has_amx() else 1.0)
+    on_amx = ratios(*(f"matmul {type}" for type in ("f16", "bf16") if machine.has_amx(type)))
+    narrow = _without(ratios("matmul f16", "matmul bf16"), on_amx)
+    yield from _worst("f16 and bf16 matmul" + " but those against AMX" * bool(on_amx), narrow, 1.0)
+    yield from _worst("f16 and bf16 matmul against AMX", on_amx, None)
     yield from _worst("flash attention against torch", ratios("attention"), 1.0)
     yield from _worst("softmax and norms against torch eager", ratios(*ROW_KINDS), 1.2)
     yield from _worst("softmax and norms against torch.compile", against_compile, 1.0)
@@ -67,6 +81,8 @@ def judge(results: Sequence[Result]) -> Iterator[Verdict]:
         mean = geometric_mean(every.values())
         yield Verdict("all workloads, geometric mean", mean, 1.2, detail=f"{len(every)} workloads")
     yield from _worst("all workloads, lowest", every, 0.85)
+    if on_amx:
+        yield from _worst("the lowest but those against AMX", _without(every, on_amx), None)
     yield from _worst("GPT-2 against Hugging Face", ratios(MODEL), 1.0)
     if costs := [result.ours / result.unchecked for result in kernels if result.unchecked]:
         percent = 100 * (geometric_mean(costs) - 1)

@@ -14,7 +14,7 @@ import torch  # noqa: E402
 import tilejit.cpu  # noqa: E402
 from benchmarks import probes, report, timing  # noqa: E402
 from benchmarks.measure import Result  # noqa: E402
-from benchmarks.targets import MODEL, judge  # noqa: E402
+from benchmarks.targets import MODEL, Verdict, judge  # noqa: E402
 from benchmarks.workload import Case, WrongResult  # noqa: E402
 from benchmarks.workloads import WORKLOADS  # noqa: E402
 
@@ -78,6 +78,18 @@ def test_a_target_is_judged_by_its_slowest_workload_against_the_fastest_peer():
     }
 
 
+def test_only_a_type_that_amx_multiplies_has_no_target_of_its_own(monkeypatch):
+    monkeypatch.setattr("benchmarks.machine._features", lambda: {"amx-bf16": True})
+    times = {"matmul f16": 0.9, "matmul bf16": 0.5}
+    results = [Result(kind, kind, 2, 1.0, {"torch": time}) for kind, time in times.items()]
+    assert {v.what: (v.figure, v.status) for v in judge(results) if "mean" not in v.what} == {
+        "f16 and bf16 matmul but those against AMX": (0.9, "missed"),
+        "f16 and bf16 matmul against AMX": (0.5, "reported"),
+        "all workloads, lowest": (0.5, "missed"),
+        "the lowest but those against AMX": (0.9, "reported"),
+    }
+
+
 def test_publishing_replaces_only_what_is_between_the_markers(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("before\n<!-- results -->\nstale\n<!-- /results -->\nafter\n")
@@ -99,3 +111,11 @@ def test_every_side_keeps_its_best_pass():
     second = Result("add", "add", 2, 5.0, {"torch": 7.0, "NumPy": 2.0, "late": 8.0}, {}, 3.0)
     eager = {"torch": 3.0, "NumPy": 2.0, "late": 8.0}
     assert first.best_of(second) == Result("add", "add", 2, 4.0, eager, {"Numba": 5.0}, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("figure", "shown"), [(0.998, "0.998x"), (1.0004, "1.0004x"), (1.0, "1.00x"), (1.234, "1.23x")]
+)
+def test_a_figure_near_its_target_shows_its_side(figure, shown):
+    assert Verdict("", figure, at_least=1.0).measured == shown
+    assert Verdict("", figure, at_most=1.0).measured == shown
