@@ -7,12 +7,13 @@ the launch has. So each vector of sums is one chain of multiply-adds, and severa
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.chunks import CHUNK_TERMS, Chunks
 from tilejit.lowering.elements import from_stored, stored_kind
 from tilejit.lowering.index import log2
-from tilejit.lowering.products import Call, Crosswise, Shape
+from tilejit.lowering.products import PAIR, Call, Crosswise, Shape
 from tilejit.lowering.thin_products import start_sums
 from tilejit.lowering.wishes import LINE
 
@@ -30,17 +31,45 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
     apart = _PAGE // shape.vectors // pair_bytes
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
+    if joins_pairs := shape.long and not shape.apart:
+        _count_runs(b, shape, call, pair_bytes)
     with b.when(call.length > 0), b.forever() as done:
-        readers = [chain.start_pair() for chain in chains]
-        _add_pair(b, shape, source, readers)
+        readers = [chain.start_run() for chain in chains]
+        run = reduce(_least, (chain.run() for chain in chains)) if joins_pairs else b.i64(1)
+        _add_run(b, shape, source, readers, run)
         for chain, reader in zip(chains, readers, strict=True):
-            chain.end_pair([total.get() for total in reader.sums])
+            chain.end_run(run, [total.get() for total in reader.sums])
         b.jump_if(chains[-1].left.get() >= call.columns, done)
     b.ret()
 
 
+def _least(one: V, other: V) -> V:
+    return one.intrinsic("smin", other)
+
+
+def _pairs_ahead(b: Builder, pair_bytes: int) -> int:
+    return max(1, b.target.habits.ahead_in(_COLUMNS)[0] // pair_bytes)
+
+
+def _count_runs(b: Builder, shape: Shape, call: Call, pair_bytes: int) -> None:
+    """Sets each pair's `depth` to the number of pairs, from it on, that adjoin in memory.
+
+    One loop takes such a run. It also ends where the prefetches move on to the next strip.
+    """
+    steps = {"a": shape.k * shape.size, "b": pair_bytes, "a_stride": 0, "b_stride": 0, "width": 0}
+    run = b.variable(b.i64(0), "run")
+    with b.loop(call.length) as later:
+        number = call.length - 1 - later
+        pair, following = call.pair(number), call.pair(number + _least(later, b.i64(1)))
+        goes_on = ~later.eq(_pairs_ahead(b, pair_bytes))
+        for name, step in steps.items():
+            goes_on &= following[name].eq(pair[name].offset(step) if step else pair[name])
+        run.set(goes_on.select(run.get(), 0) + 1)
+        PAIR.at(call.pairs, number)["depth"] = run.get()
+
+
 class _Reader:
-    """Where a chain is in its pair."""
+    """Where a chain is in its run of pairs."""
 
     def __init__(self, a: list[V], corner: V, stride: V, sums: list[V], ahead: V) -> None:
         b, self.corner, self.stride, self._ahead = corner.b, corner, stride, ahead
@@ -73,9 +102,15 @@ class _Chain:
         self.number = b.variable(-delay, "pair")
         self.top, self.left = b.variable(b.i64(0), "top"), b.variable(b.i64(0), "left")
 
-    def start_pair(self) -> _Reader:
+    def run(self) -> V:
+        """How many pairs it can take in one loop. Before its start, no more than it must wait."""
+        number = self.number.get()
+        adjoining = self.call.pair(number.intrinsic("smax", 0))["depth"]
+        return (number < 0).select(_least(adjoining, -number), adjoining)
+
+    def start_run(self) -> _Reader:
         shape, call, kind, top = self.shape, self.call, self.shape.kind, self.top.get()
-        # Before its start and after its end, it multiplies a pair again and stores nothing.
+        # Before its start and after its end, it multiplies pairs again and stores nothing.
         self.is_at_work = (self.number.get() >= 0) & (self.left.get() < call.columns)
         pair = call.pair(self.number.get().intrinsic("smax", 0))
         column = self.is_at_work.select(self.left.get(), 0) + self.inset
@@ -94,11 +129,11 @@ class _Chain:
     def _ahead(self, stride: V) -> V:
         """The bytes to a later pair's place, which after the last pair lies in the next strip."""
         size, length = self.pair_bytes, self.call.length
-        pairs = max(1, self.b.target.habits.ahead_in(_COLUMNS)[0] // size)
+        pairs = _pairs_ahead(self.b, size)
         wraps = self.number.get() + pairs >= length
         return wraps.select(stride * self.shape.strip - length * size, 0) + pairs * size
 
-    def end_pair(self, sums: list[V]) -> None:
+    def end_run(self, run: V, sums: list[V]) -> None:
         shape, call = self.shape, self.call
         with self.b.when(self.is_at_work):
             for place, total in zip(self.places, sums, strict=True):
@@ -106,9 +141,10 @@ class _Chain:
                 new = old + total if shape.apart else total
                 if shape.long:
                     lanes = self.b.vector("i32", range(shape.lanes))
-                    new = (lanes < self.repeated.resize("i32")).select(old, new)
+                    # Frozen, or LLVM makes it a masked store, which is slow on Zen.
+                    new = (lanes < self.repeated.resize("i32")).select(old.frozen(), new)
                 place.store(new)
-        number = self.number.get() + 1
+        number = self.number.get() + run
         is_last_pair = number.eq(call.length)
         top = self.top.get() + is_last_pair.select(self.b.i64(shape.rows), 0)
         is_last_row = top >= call.rows
@@ -117,7 +153,7 @@ class _Chain:
         self.left.set(self.left.get() + is_last_row.select(self.b.i64(shape.strip), 0))
 
 
-def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader]) -> None:
+def _add_run(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader], run: V) -> None:
     kind, lanes, size = shape.kind, shape.lanes, source.element.bytes
     word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
     side = min(lanes, min(_PIECE_BYTES, shape.k * size) // word_bytes)
@@ -125,7 +161,7 @@ def _add_pair(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader
     dot, terms = source.rounds_as, min(CHUNK_TERMS, shape.step)
     chunked = [Chunks(b, each.sums, terms) if dot and dot.amx else None for each in readers]
     swaps_pairs = bool(dot and not dot.amx)  # AVX512-BF16 adds each word's second term first
-    with b.loop(shape.k, step=step) as first:
+    with b.loop(run * shape.k, step=step) as first:
         if not shape.long:
             _fetch_ahead(shape, readers[0], size, first, step)
         for reader, chunks in zip(readers, chunked, strict=True):

@@ -173,3 +173,31 @@ def test_kept_columns_past_a_transposed_matrix_still_meet_its_padding(monkeypatc
     x[0, 7], weight[:, 7] = np.inf, 1
     for out in results(monkeypatch, x, weight, np.zeros((1, 53), np.float32), 16, "plain"):
         np.testing.assert_array_equal(out[0], [np.inf] * 50 + [np.nan] * 3)
+
+
+@ct.kernel
+def chosen_steps(x, weight, steps, out):
+    total = ct.zeros((16, 32), ct.float32)
+    for n in range(steps.shape[1]):
+        of_x, of_weight = ct.load(steps, (0, n), ()), ct.load(steps, (1, n), ())
+        left = ct.load(x, (0, of_x), (16, 16), padding_mode=ZERO)
+        right = ct.load(weight, (ct.bid(0), of_weight), (32, 16), padding_mode=ZERO)
+        total = ct.mma(left, right.transpose(), total)
+    ct.store(out, (0, ct.bid(0)), total)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_steps_that_adjoin_only_here_and_there(rows, monkeypatch):
+    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    x, weight, rng = whole_numbers(rows, 1030), whole_numbers(45, 1030), np.random.default_rng(0)
+    wide_x, wide_weight = (np.pad(each, [(0, 0), (0, 10)]) for each in (x, weight))
+    for length in (1, 2, 3, 7, 70, 600):
+        strides = rng.choice([1, 0, 2, -1], (2, length), p=[0.85, 0.05, 0.05, 0.05])
+        steps = (strides.cumsum(axis=1) % 65).astype(np.int32)
+        of_x, of_weight = (16 * steps[..., None] + np.arange(16)).reshape(2, -1)
+        expected, out = wide_x[:, of_x] @ wide_weight[:, of_weight].T, np.ones((rows, 45), "f")
+        compiled, *bound = bind_kernel(chosen_steps, (x, weight, steps, out))
+        compiled.run(compiled.make_launch((2, 1, 1), *bound))
+        np.testing.assert_array_equal(out, expected)
+    variants = compiled.variants, *compiled.variants._trimmed.values()
+    assert any(few_rows for each in variants for *_, few_rows in each._compiled)
