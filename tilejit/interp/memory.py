@@ -60,7 +60,9 @@ class Memory:
         for number in sorted(numbers, key=lambda n: self.buffers[n].writable):
             low, high = self.spans[number]
             inside = (lanes.address >= low) & (lanes.address <= high - lanes.element.bytes)
-            owner[inside & ((lanes.origin == number) | (lanes.origin == UNKNOWN))] = number
+            if len(origins) > 1:
+                inside &= (lanes.origin == number) | (lanes.origin == UNKNOWN)
+            owner[inside] = number
         return owner
 
     def check(self, op: Op, block: Grid, lanes: Lanes, owner: Array) -> None:
@@ -70,7 +72,7 @@ class Memory:
             faulty |= np.array([not buffer.writable for buffer in self.buffers] + [True])[owner]
         if is_read_modify_write(op) or op.attrs["memory_ordering_semantics"] != "weak":
             faulty |= lanes.address % lanes.element.bytes != 0
-        if not faulty.any():
+        if not np.count_nonzero(faulty):
             return
         lane = faulty.argmax()
         address, origin = int(lanes.address[lane]), np.broadcast_to(lanes.origin, owner.shape)[lane]
@@ -129,5 +131,6 @@ class Memory:
 
 
 def distinct(numbers: Array) -> list[int]:
-    flat = np.ravel(numbers)
-    return (flat[:1] if (flat == flat[:1]).all() else np.unique(flat)).tolist()
+    flat = numbers.ravel()
+    are_alike = flat.size <= 1 or not np.count_nonzero(flat != flat[0])
+    return (flat[:1] if are_alike else np.unique(flat)).tolist()

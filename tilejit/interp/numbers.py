@@ -19,6 +19,7 @@ POINTER = np.dtype([("address", np.uint64), ("origin", np.int64)])
 UNKNOWN = -1
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_SIGNED = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _NATIVE: dict[t.Element, Any] = {t.F16: np.float16, t.F32: np.float32, t.F64: np.float64}
 
 
@@ -34,6 +35,8 @@ def pointers(address: Array, origin: Array) -> Array:
 
 def integer(bits: Array, element: t.Element, signed: bool) -> Array:
     """As int64 or uint64."""
+    if signed and element.bits >= 8:
+        return bits.view(_SIGNED[bits.itemsize]).astype(np.int64)
     wide = bits.astype(np.uint64)
     spare = 64 - element.bits
     return (wide << spare).view(np.int64) >> spare if signed else wide

@@ -52,23 +52,23 @@ def index_space(view: t.TileView, tensor: Tensor) -> list[int]:
 
 def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
     view = op["view"].view
-    element, live, offset = view.tensor.element, np.array(True), np.array(0, np.int64)
+    element, offset = view.tensor.element, np.zeros(1, np.int64)
+    inside: list[Array] = []  # the live lanes along each axis
     for axis, (size, dim) in enumerate(zip(view.tile, view.dim_map, strict=True)):
-        position, extent = (
-            index(indices[axis], op.operands["index"][axis].element),
-            tensor.shape[dim],
-        )
+        given, extent = index(indices[axis], op.operands["index"][axis].element), tensor.shape[dim]
         if axis == view.sparse_dim:
-            inside = (position >= 0) & (position < extent)
+            inside.append((given >= 0) & (given < extent))
+            position = given[inside[-1]]
         else:
-            first, lane = int(position) * view.steps[axis], np.arange(size)
+            first = int(given) * view.steps[axis]
             # A gather view's index counts elements, so its tile may straddle the start.
             reaches = -size < first < extent if view.sparse_dim is not None else 0 <= first < extent
-            position = lane + (first if reaches else 0)
-            inside = (position >= 0) & (position < extent) & reaches
-        live = live[..., None] & inside
-        offset = offset[..., None] + position * tensor.strides[dim]
-    offset = offset[live]
+            low, high = (max(first, 0), min(first + size, extent)) if reaches else (0, 0)
+            inside.append(slice(low - first, high - first) if reaches else slice(0))
+            position = np.arange(low, high)
+        offset = np.add.outer(offset, position * tensor.strides[dim]).ravel()
+    live = np.zeros(view.tile, bool)
+    live[tuple(inside)] = True
     distance = offset >> 1 if element.bits == 4 else offset * element.bytes
     address = tensor.base["address"] + distance.view(np.uint64)
     nibble = (offset & 1).astype(np.uint8) if element.bits == 4 else None
