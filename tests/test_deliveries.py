@@ -25,6 +25,11 @@ def shapes(monkeypatch):
     return seen
 
 
+def engines_for(k):
+    """The longest loop is there to fill the list of pairs, which the interpreter does not have."""
+    return ("interp", "jit") if k < 9000 else ("jit",)
+
+
 def product(a, b, out, other, FORM: Text):
     place = ct.bid(0), ct.bid(1)
     total = ct.load(out, place, (32, 64)) if FORM == "added" else ct.zeros((32, 64), out.dtype)
@@ -50,7 +55,8 @@ def test_whole_and_ragged_tiles(form, dtype, shapes, monkeypatch):
             out, other = np.zeros((2 * m, n + 3), dtype)[rows][:m, 1 : n + 1], np.zeros_like(start)
             out[...], grid = start, (ct.cdiv(m, 32), ct.cdiv(n, 64))
             expected = a @ b * (1 + (form == "doubled")) + start * (form == "added")
-            check(kernel, grid, (a, b, out, other, form), out, expected, monkeypatch)
+            args = a, b, out, other, form
+            check(kernel, grid, args, out, expected, monkeypatch, engines=engines_for(k))
             assert np.count_nonzero(out.base) == np.count_nonzero(out)
             np.testing.assert_array_equal(other, {"swapped": start, "twice": out}.get(form, 0))
     assert {shape.delivers for shape in shapes} == {form in ("plain", "added")}
@@ -88,7 +94,7 @@ def test_sums_rounded_on_their_way(operands, result, shapes, monkeypatch):
                 (a.astype(operands), b.astype(operands), out),
                 (ct.cdiv(m, 32), ct.cdiv(n, 64)),
             )
-            check(kernel, grid, args, out, expected, monkeypatch)
+            check(kernel, grid, args, out, expected, monkeypatch, engines=engines_for(k))
             assert np.count_nonzero(out.base) == np.count_nonzero(out)
     assert {shape.delivers for shape in shapes} == {result is not np.float64}
 

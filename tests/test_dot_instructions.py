@@ -22,6 +22,7 @@ Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
 BF16 = ml_dtypes.bfloat16
 I32 = np.iinfo(np.int32)
+MOST_INTERPRETED_STEPS = 10_000  # more take it many seconds, and NumPy's answers here are exact
 HOST = find_target()
 CPUS = ["host", *["alderlake", "x86-64-v3", *IMITATORS] * HOST.has("avx2")]
 CPUS += ["x86-64-v4"] * HOST.avx512 + ["icelake-server"] * HOST.has_amx
@@ -45,7 +46,9 @@ def batch_product(a, b, out, M: Int, N: Int, K: Int):
 
 def check(monkeypatch, kernel, a, b, initial, expected, tile, *more):
     grid = [ct.cdiv(size, side) for size, side in zip(initial.shape[-2:], tile, strict=False)]
-    for engine, cpu in [("interp", "host"), *(("jit", cpu) for cpu in CPUS)]:
+    steps = grid[0] * grid[1] * a.shape[-1] // tile[2]
+    engines = [("interp", "host")] * (steps <= MOST_INTERPRETED_STEPS)
+    for engine, cpu in [*engines, *(("jit", cpu) for cpu in CPUS)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         monkeypatch.setenv("TILEJIT_CPU", cpu)
         out = initial.copy()

@@ -18,9 +18,9 @@ def whole_numbers(*shape, dtype=np.float32):
     return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
 
 
-def check(kernel, grid, args, out, expected, monkeypatch, taken=()):
+def check(kernel, grid, args, out, expected, monkeypatch, taken=(), engines=("interp", "jit")):
     before = out.copy()
-    for engine in ("interp", "jit"):
+    for engine in engines:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         out[...] = before
         ct.launch(None, grid, kernel, args)
