@@ -53,6 +53,16 @@ def _zero_below(x: V, lowest: float, compute: Callable[[V], V]) -> V:
     return vanishes.select(0, compute(x))
 
 
+def _scaled_to_zero_below(x: V, lowest: int, octave: float, compute: Callable[[V], V]) -> V:
+    """The same, with `lowest` in octaves, for a `compute` that ends in `Octaves.scale`.
+
+    Its two steps are exactly zero at the least exponent, so no mask need be kept until the end.
+    """
+    if x.b.target.avx512:
+        return _zero_below(x, lowest * octave, compute)
+    return compute((x < lowest * octave).select(-2 * exponent_bias(x) * octave, x))
+
+
 def _vanishing_exponent(x: V) -> int:
     return -exponent_bias(x) - fraction_bits(x)
 
@@ -70,7 +80,8 @@ def exp2(x: V, flush: bool = False) -> V:
         octaves = Octaves.nearest(x)
         return octaves.scale(polynomial(x - octaves.exponent, EXP2[x.bits]))
 
-    return _zero_below(x, 1 - exponent_bias(x) if flush else _vanishing_exponent(x), compute)
+    lowest = 1 - exponent_bias(x) if flush else _vanishing_exponent(x)
+    return _scaled_to_zero_below(x, lowest, 1, compute)
 
 
 def exp_in_range(x: V) -> V:
@@ -87,7 +98,7 @@ def exp(x: V) -> V:
             x = at_most(x, _overflowing_exponent(x) * math.log(2))
         return exp_in_range(x)
 
-    return _zero_below(x, _vanishing_exponent(x) * math.log(2), compute)
+    return _scaled_to_zero_below(x, _vanishing_exponent(x), math.log(2), compute)
 
 
 class Reduced(NamedTuple):
