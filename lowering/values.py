@@ -13,6 +13,7 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import from_bits
 from tilejit.lowering.index import ONE, ZERO, Bit, Index, axis_bits, bits_of_value, log2
+from tilejit.lowering.interiors import skipped_inside
 from tilejit.lowering.loops import define, in_dense_buffer, materialize, row_major, write
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform, remap
@@ -32,8 +33,10 @@ def _elementwise(ctx: Context, op: Op) -> None:
     def function(*values: V) -> V:
         return elementwise.apply(op, list(values))
 
-    cost = elementwise.cost(op)
-    define(ctx, op.result, Map(function, op.result.element, operands, cost, op.name, op.attrs))
+    tile = Map(function, op.result.element, operands, elementwise.cost(op), op.name, op.attrs)
+    if op.name == "select" and not ctx.is_lazy:
+        tile = skipped_inside(tile)
+    define(ctx, op.result, tile)
 
 
 @lowers("constant")
