@@ -164,3 +164,9 @@ def scalar_offset(b: Builder, index: Index, strides: Sequence[Linear]) -> tuple[
                 part &= (2 << high - low) - 1
             total += part * stride.value(b)
     return total, fixed
+
+
+def number_of(b: Builder, bits: Index) -> V:
+    """The number that these bits spell, lowest first, in a vector's first lane."""
+    counted, fixed = scalar_offset(b, bits, doubling(Linear.of(1), len(bits)))
+    return counted + fixed.value(b)

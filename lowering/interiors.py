@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from tilejit.lowering import index as indices
 from tilejit.lowering.affine import Analysis, BoxMask
 from tilejit.lowering.builder import V
-from tilejit.lowering.index import LANE, ONE, ZERO, Bit, Index, Linear
+from tilejit.lowering.index import LANE, ONE, Index, lane_bits, number_of
 from tilejit.lowering.tiles import Map
 
 _LONG_ROW = list(range(9))  # bits. The branch may be mispredicted once in each row
@@ -15,7 +14,7 @@ def skipped_inside(select: Map) -> Map:
     mask, _, filling = select.operands
     if select.bits < len(_LONG_ROW) or filling.depends:
         return select
-    box = Analysis(select.b, select.bits).box(mask, indices.lane_bits(select.bits))
+    box = Analysis(select.b, select.bits).box(mask, lane_bits(select.bits))
     if box and any(limit.bits[: len(_LONG_ROW)] == _LONG_ROW for limit in box.limits):
         return _Bounded(select, box)
     return select
@@ -44,14 +43,9 @@ class _Bounded(Map):
     def _is_inside(self, index: Index) -> V:
         inside = self.b.const("i1", 1)
         for bits, low, high in self.limits:
-            inside &= self._corner(index, bits, ONE) < high
+            first_lane = tuple(index[n] for n in bits)
+            last_lane = tuple(ONE if bit.source is LANE else bit for bit in first_lane)
+            inside &= number_of(self.b, last_lane) < high
             if low is not None:
-                inside &= self._corner(index, bits, ZERO) >= low
+                inside &= number_of(self.b, first_lane) >= low
         return inside
-
-    def _corner(self, index: Index, bits: list[int], lane: Bit) -> V:
-        """The counter made of these bits, in a vector's first lane or its last."""
-        corner = tuple(lane if index[n].source is LANE else index[n] for n in bits)
-        steps = indices.doubling(Linear.of(1), len(bits))
-        counted, fixed = indices.scalar_offset(self.b, corner, steps)
-        return counted + fixed.value(self.b)

@@ -7,15 +7,14 @@ from tilejit.lowering.context import Context
 from tilejit.lowering.forms import form_of
 from tilejit.lowering.loops import CHEAP
 
-_PRODUCTS = "mmaf", "mmai", "mmaf_scaled"
 _MAY_BE_BUSY = "for", "loop", "reduce", "scan"
 
 
 def is_light(ctx: Context) -> bool:
     """Call once the kernel is lowered."""
-    ops = list(ctx.plan.function.body.walk())
-    if products := [op for op in ops if op.name in _PRODUCTS]:
-        return all(_has_half_vectors_of_sums(ctx, op) for op in products)
+    if ctx.plan.products:
+        return all(_has_half_vectors_of_sums(ctx, op) for op in ctx.plan.products)
+    ops = ctx.plan.function.body.walk()
     return ctx.highest_cost <= CHEAP and not any(op.name in _MAY_BE_BUSY for op in ops)
 
 

@@ -60,7 +60,7 @@ def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
 
 def _is_spliced(ctx: Context, box: Box) -> bool:
     """A product wants its matrices in one piece."""
-    return box.may_be_spliced and (len(box.axes) == 1 or not ctx.plan.multiplies)
+    return box.may_be_spliced and (len(box.axes) == 1 or not ctx.plan.products)
 
 
 def _load_box(

@@ -240,8 +240,9 @@ class _Product:
                     for j, vector in enumerate(vectors):
                         at = i * width + j
                         if chunks:
-                            for term in range(2):
-                                chunks.add(at, term, halves(factor)[term], halves(vector)[term])
+                            terms = zip(halves(factor), halves(vector), strict=True)
+                            for term, (x, y) in enumerate(terms):
+                                chunks.add(at, term, x, y)
                         else:
                             values[at] = self.step(values[at], factor, vector)
             for total, value in zip(sums, values, strict=True):

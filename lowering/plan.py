@@ -48,7 +48,7 @@ class Plan:
             for position, arg in enumerate(carried_arguments(op))
         }
         self.view_stores = [op for op in ops if op.name == "store_view_tko"]
-        self.multiplies = any(op.name in (*_PRODUCTS, "mmaf_scaled") for op in ops)
+        self.products = [op for op in ops if op.name in (*_PRODUCTS, "mmaf_scaled")]
         self.synchronises = any(map(synchronises, ops))
         self.spins = any(synchronises(op) and self._in_open_loop(op) for op in ops)
 

@@ -93,7 +93,7 @@ class Regridding:
                 found.setdefault(number, size)
         require(0 < len(found) <= 3)
         order = list(reversed(found))
-        if self._plan.multiplies:  # down the rows first, as a plain product's grid goes
+        if self._plan.products:  # down the rows first, as a plain product's grid goes
             order = [n for n in found if found[n] > 1] + [n for n in order if found[n] == 1]
         return order
 

@@ -13,7 +13,7 @@ from tilejit.lowering.boxes import Axis
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import from_stored, register_kind, stored_kind, to_stored
-from tilejit.lowering.index import Index, Linear, doubling, scalar_offset
+from tilejit.lowering.index import Index, number_of
 from tilejit.lowering.memory import padding_of
 from tilejit.lowering.plan import synchronises
 from tilejit.lowering.separation import without_assumptions
@@ -162,6 +162,4 @@ class Walked(Tile):
 
 
 def _position(b: Builder, index: Index, axis: Axis) -> V:
-    bits = tuple(index[n] for n in axis.bits)
-    counted, fixed = scalar_offset(b, bits, doubling(Linear.of(1), len(bits)))
-    return counted + fixed.value(b)
+    return number_of(b, tuple(index[n] for n in axis.bits))
