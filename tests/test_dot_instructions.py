@@ -22,7 +22,7 @@ Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
 BF16 = ml_dtypes.bfloat16
 I32 = np.iinfo(np.int32)
-MOST_INTERPRETED_STEPS = 10_000  # more take it many seconds, and NumPy's answers here are exact
+MOST_INTERPRETED_STEPS = 10_000  # of a longer launch, the interpreter takes one row of blocks
 HOST = find_target()
 CPUS = ["host", *["alderlake", "x86-64-v3", *IMITATORS] * HOST.has("avx2")]
 CPUS += ["x86-64-v4"] * HOST.avx512 + ["icelake-server"] * HOST.has_amx
@@ -46,14 +46,14 @@ def batch_product(a, b, out, M: Int, N: Int, K: Int):
 
 def check(monkeypatch, kernel, a, b, initial, expected, tile, *more):
     grid = [ct.cdiv(size, side) for size, side in zip(initial.shape[-2:], tile, strict=False)]
-    steps = grid[0] * grid[1] * a.shape[-1] // tile[2]
-    engines = [("interp", "host")] * (steps <= MOST_INTERPRETED_STEPS)
-    for engine, cpu in [*engines, *(("jit", cpu) for cpu in CPUS)]:
+    is_long = grid[0] * grid[1] * a.shape[-1] // tile[2] > MOST_INTERPRETED_STEPS
+    for engine, cpu in [("interp", "host"), *(("jit", cpu) for cpu in CPUS)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         monkeypatch.setenv("TILEJIT_CPU", cpu)
-        out = initial.copy()
-        ct.launch(None, tuple(grid), kernel, (a, b, out, *tile, *more))
-        np.testing.assert_array_equal(out, expected, f"{engine} on {cpu}")
+        out, rows = initial.copy(), 1 if is_long and engine == "interp" else grid[0]
+        ct.launch(None, (rows, grid[1]), kernel, (a, b, out, *tile, *more))
+        done = np.s_[..., : rows * tile[0], :]
+        np.testing.assert_array_equal(out[done], expected[done], f"{engine} on {cpu}")
 
 
 def random_bytes(shape, dtype):

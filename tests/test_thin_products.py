@@ -195,9 +195,12 @@ def test_steps_that_adjoin_only_here_and_there(rows, monkeypatch):
         strides = rng.choice([1, 0, 2, -1], (2, length), p=[0.85, 0.05, 0.05, 0.05])
         steps = (strides.cumsum(axis=1) % 65).astype(np.int32)
         of_x, of_weight = (16 * steps[..., None] + np.arange(16)).reshape(2, -1)
-        expected, out = wide_x[:, of_x] @ wide_weight[:, of_weight].T, np.ones((rows, 45), "f")
-        compiled, *bound = bind_kernel(chosen_steps, (x, weight, steps, out))
-        compiled.run(compiled.make_launch((2, 1, 1), *bound))
-        np.testing.assert_array_equal(out, expected)
+        expected = wide_x[:, of_x] @ wide_weight[:, of_weight].T
+        for engine in ("interp", "jit"):
+            monkeypatch.setenv("TILEJIT_ENGINE", engine)
+            out = np.ones((rows, 45), np.float32)
+            compiled, *bound = bind_kernel(chosen_steps, (x, weight, steps, out))
+            compiled.run(compiled.make_launch((2, 1, 1), *bound))
+            np.testing.assert_array_equal(out, expected, engine)
     variants = compiled.variants, *compiled.variants._trimmed.values()
     assert any(few_rows for each in variants for *_, few_rows in each._compiled)
