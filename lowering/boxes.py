@@ -16,7 +16,8 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.lowering.arena import Buffer
 from tilejit.lowering.bounds import hull
-from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.builder import V
+from tilejit.lowering.copies import define_copy
 from tilejit.lowering.elements import to_stored
 from tilejit.lowering.index import NOTHING, Linear, doubling
 from tilejit.lowering.stored import CUT_BITS, Spliced, Stored, Tail
@@ -130,7 +131,7 @@ class Box:
         b, kind = self.b, f"i{8 * self.element.bytes}"
         loading = padding is not None
         is_strided = self.axes[0].stride.known != self.element.bytes
-        define = functools.partial(_define_copy, b, kind, loading, is_strided)
+        define = functools.partial(define_copy, b, kind, loading, is_strided)
         helper = b.unit.helper("copy_in" if loading else "copy_out", (kind, is_strided), define)
         inner, rows, *outer = *self.axes, Axis((), NOTHING, b.i64(0), b.i64(1))
         address, present = self.origin, self.present
@@ -170,76 +171,3 @@ class Loaded(Stored):
         if not self.is_staged:
             with self.b.when(~self.in_place & ~self.copied, rarely=True):
                 self.box.copy(self.buffers[0].touch(), self.padding)
-
-
-def _define_copy(caller: Builder, kind: str, loading: bool, is_strided: bool, name: str) -> None:
-    names = "rows first_row end_row row_stride pitch size low high stride"
-    parameters = {
-        "buffer": "ptr",
-        "memory": "ptr",
-        **dict.fromkeys(names.split(), "i64"),
-        "pad": kind,
-    }
-    b = caller.unit.function(name, "void", parameters, internal=True)
-    b.hint = "copy"
-    buffer, memory, rows, first_row, end_row, row_stride, pitch = b.args[:7]
-    size, low, high, stride, pad = b.args[7:]
-    lanes = b.target.vector_bytes * 8 // pad.bits
-    stride = stride if is_strided else b.i64(pad.bits // 8)
-    adjacent = stride.eq(pad.bits // 8)
-
-    def move(near: V, far: V, count: int) -> None:
-        source, target = (far, near) if loading else (near, far)
-        target.store(source.load(kind, count))
-
-    with b.loop(rows) if loading else b.loop(end_row, first_row) as row:
-        near, far = buffer.offset(row * pitch, kind), memory.offset(row * row_stride)
-        end = ((row >= first_row) & (row < end_row)).select(high, low)
-        whole = adjacent.select(low + ((end - low) & -lanes), low)
-
-        def fill(start: V, stop: V) -> None:
-            with b.loop(stop, start, lanes) as column:  # what this overruns is written later
-                near.offset(column, kind).store(pad.splat(lanes))
-
-        def masked_rest() -> None:
-            mask = b.vector("i32", range(lanes)) < (end - whole).resize("i32")
-            here, there, vector = (
-                near.offset(whole, kind),
-                far.offset(whole, kind),
-                pad.splat(lanes),
-            )
-            if loading:
-                load = f"llvm.masked.load.{vector.suffix}.p0"
-                here.store(b.call(load, kind, [there, mask, vector], lanes))
-            else:
-                b.call(
-                    f"llvm.masked.store.{vector.suffix}.p0",
-                    "void",
-                    [here.load(kind, lanes), there, mask],
-                )
-
-        def scalar_rest() -> None:
-            fours = whole + (end - whole & -4) if is_strided else whole
-            if is_strided:
-                with b.loop(fours, whole, 4) as column:
-                    here, there = near.offset(column, kind), far.offset(column * stride)
-                    for n in range(4):
-                        move(here.offset(n, kind), there.offset(stride * n), 1)
-            with b.loop(end, fours) as column:
-                move(near.offset(column, kind), far.offset(column * stride), 1)
-
-        def last_vector() -> None:
-            move(near.offset(end - lanes, kind), far.offset(end - lanes, kind), lanes)
-
-        if loading:
-            fill(b.i64(0), low)
-        with b.loop(whole, low, lanes) as column:
-            move(near.offset(column, kind), far.offset(column, kind), lanes)
-        with b.when(whole < end):
-            if b.target.avx512:
-                b.either(adjacent, masked_rest, scalar_rest)
-            else:  # a row that has a whole vector ends with one that overlaps it
-                b.either(whole > low, last_vector, scalar_rest)
-        if loading:
-            fill(end, size)
-    b.ret()
