@@ -156,6 +156,8 @@ class Walked(Tile):
         start = self.step.intrinsic("umin", _FAR) * inner.size  # a negative step is outside too
         end = (length - start).intrinsic("smax", 0).intrinsic("smin", inner.size)
         mask = b.vector("i32", range(first, first + lanes)) < end.resize("i32")
+        # A masked load from a page that is not mapped takes hundreds of cycles.
+        address = (end > first).select(address, b.args[0])
         padding = to_stored(self.padding).splat(lanes)
         load = f"llvm.masked.load.{padding.suffix}.p0"
         return from_stored(b.call(load, kind, [address, mask, padding], lanes), self.element)
