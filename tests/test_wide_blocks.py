@@ -116,6 +116,23 @@ def test_many_walked_rows_are_cut_into_fewer(monkeypatch):
 
 
 @ct.kernel
+def sums_of_pieces(x, out, WIDTH: ct.Constant[int]):
+    total = ct.zeros((64,), ct.float32)
+    for k in range(ct.cdiv(x.shape[1], WIDTH)):
+        piece = ct.load(x, (ct.bid(0), k), (64, WIDTH), padding_mode=ct.PaddingMode.ZERO)
+        total += ct.sum(piece, axis=1)
+    ct.store(out, (ct.bid(0),), total)
+
+
+@pytest.mark.parametrize(("width", "halvings"), [(16, 3), (32, 3), (64, 4)])
+def test_short_pieces_are_walked_eight_rows_at_a_time(width, halvings, monkeypatch):
+    x, out = normal(500, 300), np.zeros(500, np.float32)
+    args, cut = (x, out, width), (-halvings, 0, 0)
+    assert chosen((8, 1, 1), sums_of_pieces, args, 2) == cut
+    check(monkeypatch, sums_of_pieces, (8,), args, out, x.astype(float).sum(1), [cut], 1e-3)
+
+
+@ct.kernel
 def row_sums(x, out):
     ct.store(out, (ct.bid(0),), ct.sum(ct.load(x, (ct.bid(0), 0), (4, 256)), axis=1))
 

@@ -28,8 +28,10 @@ _SIDE_OVERHEAD, _LONGEST_SIDE = 4, 128  # elements of a product's side
 _LONGEST_FOLDED_SIDE = 64  # as in attention, whose softmax skips no padded rows
 _ROWS = 1024, 16384  # adjacent bytes
 _PRODUCT_ROWS, _THIN_PRODUCT_ROWS = (256, 1024), (1024, 8192)
-# A loop that walks along more rows than this, each at least so many bytes, is that much slower.
-_WALKED_ROWS, _SHORTEST_WALKED_ROW, _MANY_ROWS_OVERHEAD = 4, 256, 0.4
+# A loop that walks along more rows than this is that much slower. If it takes short pieces of
+# each, twice the rows are best.
+_WALKED_ROWS, _MANY_ROWS_OVERHEAD = 4, 0.4
+_SHORT_PIECES = range(64, 256)  # bytes
 _IDLE_BLOCKS = 0.1  # threads never finish quite together
 _BLOCKS_EACH = 3  # for each thread but the first; with more, no block is cut for their sake
 _LEAST_GAIN = 1.03
@@ -105,9 +107,9 @@ class Widths:
         if not (found := self.separations.get(number)):
             return [(0, 0)]
         accesses = found.accesses.items()
-        walked = [_tile(op)[axis] for op, axis in accesses if self._walks_rows(op, axis)]
-        halvings = log2(max(walked, default=1)) - log2(_WALKED_ROWS)
-        if may_cut and 0 < halvings <= found.most_halvings():
+        halvings = max(itertools.starmap(self._halvings_for_walk, accesses), default=0)
+        multiplies = found.sides or found.divides_batches
+        if may_cut and not multiplies and 0 < halvings <= found.most_halvings():
             return [(0, _MANY_ROWS_OVERHEAD), (-halvings, 0)]
         row = _shortest_row(found)
         counts_rows = not (row or found.sides) and len(self.separations) > 1
@@ -132,14 +134,16 @@ class Widths:
         counts = range(-min(wanted, found.most_halvings()) if may_cut else 0, most + 1)
         return [(count, overhead / size * (2.0**-count - 2.0**-most)) for count in counts]
 
-    def _walks_rows(self, op: Op, across: int) -> bool:
-        """Whether a loop moves the access along rows that the axis `across` numbers."""
-        return any(
-            without_assumptions(index) in self._counters
-            and axis != across
-            and _row_bytes(op, axis) >= _SHORTEST_WALKED_ROW
+    def _halvings_for_walk(self, op: Op, across: int) -> int:
+        """Of the axis `across`, if a loop moves the access along the rows that it numbers."""
+        pieces = [
+            _row_bytes(op, axis)
             for axis, index in enumerate(op.operands["index"])
-        )
+            if axis != across and without_assumptions(index) in self._counters
+        ]
+        if (piece := max(pieces, default=0)) < _SHORT_PIECES.start:
+            return 0
+        return log2(_tile(op)[across]) - log2(_WALKED_ROWS) - (piece in _SHORT_PIECES)
 
     def _fits(self, doublings: Doublings, thin: bool) -> bool:
         if max(doublings) <= 0:
