@@ -18,6 +18,9 @@ WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
 WORK_TO_SHARE_AWAKE = 10_000  # and below this, so does calling one that is awake
 FEW_ROWS = 8  # with no more than this in a product, packing B costs more than it saves
 LARGE_LAUNCH = 44 << 20  # bytes, against an L3 cache of 32 MiB
+# The longest rows, in bytes, that a loop may walk in strips: if they share another, which must stay
+# in the L1 cache too, and if not.
+STRIP_ROWS = 8 << 10, 32 << 10
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a` and `b` hold.

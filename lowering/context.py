@@ -34,6 +34,7 @@ class Options(NamedTuple):
     short_arrays: bool = True  # whether a product may turn out to have only a few rows
     may_be_large: bool = True  # whether the arrays may be too big for the caches
     streams_long_rows: bool = False  # whether they are, and the largest has long rows
+    rows_within: int = 0  # the first of STRIP_ROWS that the largest's rows fit in, if any
     first_axis: int = 0  # of the grid, along which a thread goes from one block to the next
     doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
     depth: int = 0  # how much of K one trip of a product's loop may take

@@ -167,14 +167,20 @@ class RowByRow:
         is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.target.lanes
         return is_along_rows and Body(ctx, op).neutral() is not None
 
-    def take(self, row: Index, vectors: list[V]) -> None:
-        neutral, count = self.body.neutral(), (1 << self.across) // vectors[0].lanes
+    def start_row(self) -> None:
+        neutral = self.body.neutral()
         assert neutral is not None
-        total = neutral.splat(1 << self.across)
+        self.total = self.ctx.b.variable(neutral.splat(1 << self.across), "total")
+
+    def take(self, vectors: list[V]) -> None:
+        count = (1 << self.across) // vectors[0].lanes
         for first in range(0, len(vectors), count):
-            (total,) = self.body([total], [self.ctx.b.concatenate(vectors[first : first + count])])
+            terms = self.ctx.b.concatenate(vectors[first : first + count])
+            self.total.set(self.body([self.total.get()], [terms])[0])
+
+    def end_row(self, row: Index) -> None:
         place = (*lane_bits(self.kept), *row[self.along.stop :])
-        self.partial.put(place, _folded(self.body, total, self.kept))
+        self.partial.put(place, _folded(self.body, self.total.get(), self.kept))
 
     def finish(self) -> None:
         (result,) = pairwise(self.ctx, self.body, [self.partial], range(self.kept))

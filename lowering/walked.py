@@ -13,7 +13,7 @@ from tilejit.lowering.boxes import Axis
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import from_stored, register_kind, stored_kind, to_stored
-from tilejit.lowering.index import Index, number_of
+from tilejit.lowering.index import Index, Linear, doubling, number_of, scalar_offset
 from tilejit.lowering.memory import padding_of
 from tilejit.lowering.plan import synchronises
 from tilejit.lowering.separation import without_assumptions
@@ -22,7 +22,7 @@ from tilejit.lowering.views import box_of, length_from
 from tilejit.lowering.wishes import LINE
 
 MOST_OPS = 32
-_FAR = 1 << 55  # steps, which end past any row
+_FAR = 1 << 62  # elements: past the end of any row
 
 
 def carried_tiles(loop: Op) -> list[Value]:
@@ -88,6 +88,12 @@ def set_counter(ctx: Context, loop: Op, value: V) -> None:
         ctx.set_scalar(name, value.resize(register_kind(counter.element)))
 
 
+def shares_a_row(loop: Op) -> bool:
+    """Whether all the rows read one, as a matrix's rows do a vector."""
+    tile = carried_tiles(loop)[0].tile
+    return any(load.result.tile.size == tile.shape[-1] < tile.size for load in loads_of(loop))
+
+
 class Walk:
     """A loop that only walks. Its steps from `lower` up to `whole` need no masks."""
 
@@ -97,12 +103,17 @@ class Walk:
         self.lower, upper, stride = map(ctx.integer, loop.inputs[:3])
         set_counter(ctx, loop, ctx.b.i64(0))
         self.tiles = {load: Walked(ctx, load, ahead, spacing) for load in loads_of(loop)}
-        whole = ((self.lower >= 0) & stride.eq(1)).select(upper, self.lower)
-        for tile in self.tiles.values():
-            whole = whole.intrinsic("smin", tile.whole_steps())
-        self.whole = whole.intrinsic("smax", self.lower)
+        self._last = ((self.lower >= 0) & stride.eq(1)).select(upper, self.lower)
+        self.whole = self.whole_before(ctx.b.i64(carried_tiles(loop)[0].shape[-1]))
         vectors = carried_tiles(loop)[0].tile.size // ctx.b.target.lanes
         ctx.poll((self.whole - self.lower) * (len(loop.regions[0].ops) * vectors))
+
+    def whole_before(self, column: V) -> V:
+        """The first step that needs a mask in some column of its tile before this one."""
+        whole = self._last
+        for tile in self.tiles.values():
+            whole = whole.intrinsic("smin", tile.whole_steps(column))
+        return whole.intrinsic("smax", self.lower)
 
     def take(self, step: V, is_whole: bool) -> None:
         """Make the body's tiles for one step, once the carried ones are set."""
@@ -131,10 +142,10 @@ class Walked(Tile):
         self.spacing = spacing
         self.step, self.is_whole = box.b.i64(0), False  # the counter; and if no edge is near
 
-    def whole_steps(self) -> V:
+    def whole_steps(self, columns: V) -> V:
         inner, *outer = self.box.axes
         full = functools.reduce(V.__and__, (a.high.eq(a.size) for a in outer), self.box.present)
-        return full.select(self.length >> len(inner.bits), 0)
+        return full.select(self.length + (inner.size - columns) >> len(inner.bits), 0)
 
     def row(self, index: Index) -> tuple[V, V]:
         """Where the row starts, and its length."""
@@ -145,16 +156,30 @@ class Walked(Tile):
             inside &= position < axis.high
         return address, inside.select(self.length, 0)
 
+    def _fetch(self, row: V, columns: Index, strip: V, first: int) -> None:
+        """Strips jump along their row, but they fetch what follows it in memory order."""
+        kind, size = stored_kind(self.element), 1 << len(columns)
+        width = size >> sum(isinstance(bit.source, V) for bit in columns)
+        ahead = self.b.i64(self.ahead)
+        if width < size:
+            ahead = ahead.intrinsic("smax", self.length * self.element.bytes)
+            row = row.offset(strip * (self.length + (size - 1) >> len(columns)), kind)
+        place = row.offset(self.step * width, kind).offset(first, kind)
+        self.b.prefetch(place.offset(ahead), locality=self.b.target.habits.best_cache)
+
     def evaluate(self, index: Index, lanes: int) -> V:
         b, inner, kind = self.b, self.box.axes[0], stored_kind(self.element)
-        (address, length), first = self.row(index), _position(b, index, inner).known
-        address = address.offset(self.step * inner.size, kind).offset(first, kind)
+        (row, length), columns = self.row(index), index[: len(inner.bits)]
+        strip, fixed = scalar_offset(b, columns, doubling(Linear.of(1), len(columns)))
+        first = fixed.value(b).known
+        address = row.offset(strip, kind).offset(self.step * inner.size, kind).offset(first, kind)
         if self.ahead and first * self.element.bytes % self.spacing == 0:
-            b.prefetch(address.offset(self.ahead), locality=b.target.habits.best_cache)
+            self._fetch(row, columns, strip, first)
         if self.is_whole:
             return from_stored(address.load(kind, lanes), self.element)
-        start = self.step.intrinsic("umin", _FAR) * inner.size  # a negative step is outside too
-        end = (length - start).intrinsic("smax", 0).intrinsic("smin", inner.size)
+        # A negative step is outside too.
+        start = self.step.intrinsic("umin", _FAR // inner.size) * inner.size
+        end = (length - start - strip).intrinsic("smax", 0).intrinsic("smin", inner.size)
         mask = b.vector("i32", range(first, first + lanes)) < end.resize("i32")
         # A masked load from a page that is not mapped takes hundreds of cycles.
         address = (end > first).select(address, b.args[0])

@@ -15,7 +15,15 @@ from tilejit.lowering.context import Context
 from tilejit.lowering.index import log2, variants
 from tilejit.lowering.loops import with_lanes, write
 from tilejit.lowering.stored import Stored, dense_strides
-from tilejit.lowering.walked import Walk, carried_tiles, loads_of, only_walks, slots_of, step_cost
+from tilejit.lowering.walked import (
+    Walk,
+    carried_tiles,
+    loads_of,
+    only_walks,
+    shares_a_row,
+    slots_of,
+    step_cost,
+)
 from tilejit.lowering.wishes import LINE
 
 _ROWS, _NARROWEST = 4, 64
@@ -29,8 +37,8 @@ def is_wide_walk(ctx: Context, loop: Op) -> bool:
     if not (streams and only_walks(ctx, loop)):
         return False
     width, size = tiles[0].shape[-1], sum(tile.tile.size for tile in tiles)
-    shares_a_row = any(load.result.tile.size == width for load in loads_of(loop))
-    if not (target.habits.favours_the_stack or (target.habits.evicts_shared_rows and shares_a_row)):
+    habits = target.habits
+    if not (habits.favours_the_stack or (habits.evicts_shared_rows and shares_a_row(loop))):
         return False
     fits = width >= _NARROWEST and size <= _MOST_VECTORS * target.lanes
     is_light = step_cost(loop) <= _MOST_COST and all(tile.element.bits == 32 for tile in tiles)

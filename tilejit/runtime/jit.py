@@ -34,10 +34,13 @@ def _is_small(launch: Launch) -> bool:
     return _bytes_in(launch) < widths.FEWEST_BYTES
 
 
-def _has_long_rows(launch: Launch) -> bool:
+def _row_bytes(launch: Launch) -> int:
     largest = max(launch.buffers, key=lambda buffer: math.prod(buffer.shape))
-    least = llvm.runnable_target(settings.cpu()).habits.long_row
-    return math.prod(largest.shape[-1:]) * largest.itemsize >= least
+    return math.prod(largest.shape[-1:]) * largest.itemsize
+
+
+def _has_long_rows(launch: Launch) -> bool:
+    return _row_bytes(launch) >= llvm.runnable_target(settings.cpu()).habits.long_row
 
 
 def _without_owners(launch: Launch) -> Launch:
@@ -60,6 +63,9 @@ class Variants:
         self._trimmed: dict[tuple[int, ...], Variants] = {}
         self._compiled: dict[Any, Variant] = {}
         self._multiplies = any(op.name in ("mmaf", "mmai") for op in function.body.walk())
+        self._may_walk = not self._multiplies and any(
+            op.name == "for" for op in function.body.walk()
+        )
         self._strides: list[int] | None = None
 
     def listing(self, stage: str, target: Target | None = None) -> str:
@@ -101,7 +107,9 @@ class Variants:
             few_rows = self._products.few_rows(launch) if short else 0
         large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
         first = self._widths.first_axis(launch, doublings) if may_turn else 0
-        sizes = short, large, large and _has_long_rows(launch)
+        bounds = abi.STRIP_ROWS if self._may_walk and size >= widths.FEWEST_BYTES else ()
+        rows_within = next((bound for bound in bounds if _row_bytes(launch) <= bound), 0)
+        sizes = short, large, large and _has_long_rows(launch), rows_within
         key = settings.cpu(), checked, fit, ones, *sizes, first, doublings, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
             self._compiled[key] = self.builds.build(llvm.runnable_target(key[0]), *key[1:])
