@@ -10,7 +10,17 @@ from tilejit.lowering.combiners import Body, Combiner, Comparison
 from tilejit.lowering.contests import Contest, contest_of
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.habits import L2
-from tilejit.lowering.index import NOTHING, ONE, ZERO, Index, axis_bits, lane_bits, placed, variants
+from tilejit.lowering.index import (
+    NOTHING,
+    ONE,
+    ZERO,
+    Index,
+    axis_bits,
+    lane_bits,
+    log2,
+    placed,
+    variants,
+)
 from tilejit.lowering.loops import (
     CHEAP,
     define,
@@ -102,12 +112,21 @@ def _accumulate(
     ctx: Context, body: Combiner, tile: Tile, along: range, neutral: V, widest: int = 4
 ) -> Stored:
     """Keep a running value in each lane, then fold the lanes that lie along the axis."""
-    across, kept = _lane_bits(ctx, body, tile, along, widest)
+    summed, kept = _lane_bits(ctx, body, tile, along, widest)
+    # A costly tile comes in narrower vectors. They take turns, so the order is a cheap tile's.
+    across = min(summed, vector_bits(ctx, tile, along.stop, widest))
+    turns, kept = 1 << summed - across if summed > along.start else 1, min(kept, across)
     rows, columns, tail = range(along.stop, tile.bits), range(across, along.start), tail_of(tile)
     partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
+
+    def add(vector: V) -> None:
+        first, *others = (total.get() for total in totals)
+        for total, value in zip(totals, [*others, *body([first], [vector])], strict=True):
+            total.set(value)
+
     with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
-        total = ctx.b.variable(neutral.splat(1 << across), "total")
         serial, lanes = range(max(across, along.start), along.stop), 1 << across
+        totals = [ctx.b.variable(neutral.splat(lanes), "total") for _ in range(turns)]
         if tail and along == range(tail.bits):
             count, last = vectors_before(tail, across, 1), Variable(ctx.b, neutral.kind, lanes)
             steps = partial_row(ctx, outer, serial, [tile], count)
@@ -115,13 +134,13 @@ def _accumulate(
             last, steps = None, sweep(ctx, outer, serial, [tile])
         with steps as index:
             ctx.streams.offer(index, [*serial, *columns, *rows], (tile.cost + 1) * lanes)
-            total.set(body([total.get()], [tile.vector(index, lanes)])[0])
+            add(tile.vector(index, lanes))
             if last:
                 last.set(tile.vector(index, lanes))
         if last:
             with ctx.b.loop(1 << len(serial), count):
-                total.set(body([total.get()], [last.get()])[0])
-        value = _folded(body, total.get(), kept)
+                add(last.get())
+        value = _folded(body, ctx.b.concatenate([total.get() for total in totals]), kept)
         partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)
     if kept > along.start:
         return pairwise(ctx, body, [partial], range(along.start, kept))[0]
@@ -132,7 +151,7 @@ def _lane_bits(
     ctx: Context, body: Combiner, tile: Tile, along: range, widest: int = 4
 ) -> tuple[int, int]:
     """Of the running value, and of what is left of it for `pairwise`."""
-    across = min(along.stop, vector_bits(ctx, tile, along.stop, widest))
+    across = min(along.stop, log2(ctx.b.target.lanes * widest))
     if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
         across = min(across, along.start)
     # With many rows, folding them together takes far fewer shuffles than one at a time.
