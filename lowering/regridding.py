@@ -22,6 +22,7 @@ from tilejit.lowering.separation import (
     tensor_behind,
     without_assumptions,
 )
+from tilejit.lowering.single_trips import take_one_trip
 from tilejit.lowering.widening import Appender, Rewriter, tidy
 
 _ACCESSES = ("load_view_tko", "store_view_tko")
@@ -141,7 +142,7 @@ class _Regridder(Rewriter):
         self.ids = query.results
         new = super().function(old)
         if self.found.loop:
-            _take_one_trip(new, next(op for op in new.body.ops if op.regions))
+            take_one_trip(new, new.body, next(op for op in new.body.ops if op.regions))
         new.body.ops.insert(0, query)
         tidy(new)
         # Whatever still asks for the old grid was not just a way to the tile.
@@ -160,14 +161,3 @@ class _Regridder(Rewriter):
         if old.type == block_id.type:
             return block_id
         return before.op("exti", [old.type], {"source": [block_id]}, signedness="signed").result
-
-
-def _take_one_trip(function: Function, loop: Op) -> None:
-    """Put a loop's body in its place. It carries only tokens."""
-    (*ops, last), place = loop.regions[0].ops, function.body.ops.index(loop)
-    function.body.ops[place : place + 1] = ops
-    tokens = dict(zip(carried_arguments(loop), loop.operands["initValues"], strict=True))
-    for result, passed in zip(loop.results, last.inputs, strict=True):
-        tokens[result] = tokens.get(passed, passed)
-    for op in function.body.walk():
-        op.operands = {name: [tokens.get(v, v) for v in old] for name, old in op.operands.items()}

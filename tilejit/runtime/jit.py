@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tilejit.runtime.grids import Grids
     from tilejit.runtime.products import Products
     from tilejit.runtime.trims import Trims
+    from tilejit.runtime.trips import Trips
 
 
 def _bytes_in(launch: Launch) -> int:
@@ -61,9 +62,10 @@ class Variants:
         self.function, self.effects = function, effects
         self.builds = Builds(module, function, effects, rewrites)
         self._trimmed: dict[tuple[int, ...], Variants] = {}
+        self._unlooped: dict[tuple[int, ...], Variants] = {}
         self._compiled: dict[Any, Variant] = {}
         self._multiplies = any(op.name in ("mmaf", "mmai") for op in function.body.walk())
-        self._may_walk = not self._multiplies and any(
+        self._loops_without_products = not self._multiplies and any(
             op.name == "for" for op in function.body.walk()
         )
         self._strides: list[int] | None = None
@@ -107,7 +109,9 @@ class Variants:
             few_rows = self._products.few_rows(launch) if short else 0
         large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
         first = self._widths.first_axis(launch, doublings) if may_turn else 0
-        bounds = abi.STRIP_ROWS if self._may_walk and size >= widths.FEWEST_BYTES else ()
+        bounds = (
+            abi.STRIP_ROWS if self._loops_without_products and size >= widths.FEWEST_BYTES else ()
+        )
         rows_within = next((bound for bound in bounds if _row_bytes(launch) <= bound), 0)
         sizes = short, large, large and _has_long_rows(launch), rows_within
         key = settings.cpu(), checked, fit, ones, *sizes, first, doublings, depth, few_rows
@@ -130,6 +134,35 @@ class Variants:
         """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
         if _is_small(launch):
             return self._resized(launch, check, specialize)
+        if not (
+            self._loops_without_products
+            and (loops := self._trips.single((*launch.grid, *launch.values)))
+        ):
+            return self._on_views(launch, check, specialize)
+        if loops not in self._unlooped:
+            from tilejit.lowering.single_trips import without_loops
+
+            function = without_loops(self.function, loops)
+            self._unlooped[loops] = self._rewritten(function, ("once", loops))
+        usual, bare = (
+            self._unlooped[loops]._on_views(launch, check, specialize),
+            _without_owners(launch),
+        )
+        as_written = functools.cache(lambda: self._on_views(bare, check, specialize))
+        single = self._trips.single
+
+        def run(*words: int) -> None:
+            (usual if single(words) == loops else as_written())(*words)
+
+        return run
+
+    @functools.cached_property
+    def _trips(self) -> Trips:
+        from tilejit.runtime.trips import Trips
+
+        return Trips(self.function)
+
+    def _on_views(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
         if not self._lifted:
             return self._regridded(launch, check, specialize)
         (_, views, longest_side), variants = self._lifted
