@@ -72,7 +72,7 @@ def costly_sums(x, out, WIDTH: Int):
     ct.store(out, (ct.bid(0), 0), ct.sum(sums, axis=1, keepdims=True))
 
 
-@pytest.mark.parametrize(("length", "width"), [(1024, 1024), (700, 1024), (330, 1024), (64, 64)])
+@pytest.mark.parametrize(("length", "width"), [(256, 256), (200, 256), (330, 1024), (64, 64)])
 def test_a_sum_takes_one_order_whatever_its_terms_cost(length, width, undone, monkeypatch):
     x = normal(40, length)
     ours, as_written, _ = results(costly_sums, x, width, monkeypatch)

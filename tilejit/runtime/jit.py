@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tilejit.runtime.trims import Trims
     from tilejit.runtime.trips import Trips
 
+_WALKED_ROW = 1536  # bytes. A lone loop along such rows keeps ahead of memory better than its body
+
 
 def _bytes_in(launch: Launch) -> int:
     return sum(math.prod(buffer.shape) * buffer.itemsize for buffer in launch.buffers)
@@ -134,20 +136,17 @@ class Variants:
         """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
         if _is_small(launch):
             return self._resized(launch, check, specialize)
-        if not (
-            self._loops_without_products
-            and (loops := self._trips.single((*launch.grid, *launch.values)))
-        ):
+        words = *launch.grid, *launch.values
+        loops = self._trips.single(words) if self._loops_without_products else ()
+        if not loops or (len(loops) == 1 and _row_bytes(launch) >= _WALKED_ROW):
             return self._on_views(launch, check, specialize)
         if loops not in self._unlooped:
             from tilejit.lowering.single_trips import without_loops
 
             function = without_loops(self.function, loops)
             self._unlooped[loops] = self._rewritten(function, ("once", loops))
-        usual, bare = (
-            self._unlooped[loops]._on_views(launch, check, specialize),
-            _without_owners(launch),
-        )
+        usual = self._unlooped[loops]._on_views(launch, check, specialize)
+        bare = _without_owners(launch)
         as_written = functools.cache(lambda: self._on_views(bare, check, specialize))
         single = self._trips.single
 
