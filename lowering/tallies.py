@@ -18,7 +18,7 @@ from tilejit.lowering.index import bits_of_value, log2
 from tilejit.lowering.loops import sweep, with_lanes
 from tilejit.lowering.tiles import Tile
 
-_LARGEST = 256 << 10  # bytes of counters
+_LARGEST = 1 << 20  # bytes of counters
 _SMALLEST_TILE = 16
 _UNROLLED_BITS = 3
 

@@ -193,6 +193,15 @@ def test_histograms_are_tallied_privately(dtype, bins, monkeypatch):
     check(histogram, (40,), (x, counts), counts, expected, monkeypatch, ["%tally"])
 
 
+@pytest.mark.parametrize("bins", [1 << 18, (1 << 18) + 1])
+def test_the_most_bins_that_are_tallied_and_one_more(bins, monkeypatch):
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")  # so that a chunk has more updates than bins
+    x = np.random.default_rng(0).integers(-2, bins + 2, 256 * 4000, np.int32)
+    counts = np.ones(bins, np.int32)
+    expected = 1 + 3 * np.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
+    check(histogram, (4000,), (x, counts), counts, expected, monkeypatch, engines=["jit"])
+
+
 @ct.kernel
 def unchecked_histogram(x, counts):
     bins = ct.load(x, (ct.bid(0),), (256,))
