@@ -32,6 +32,11 @@ def is_block_id(value: Value) -> bool:
     return value.op is not None and value.op.name == "get_tile_block_id"
 
 
+def has_plain_bounds(loop: Op) -> bool:
+    """Whether a `for` reads them as formulas are worked out: signed, except that true is 1."""
+    return not loop.attrs["unsignedCmp"] and loop["step"].element is not t.I1
+
+
 class Formulas:
     """Values that are computed alike share a number. The counter of one `loop` has one too."""
 

@@ -13,7 +13,7 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import Effects, carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
-from tilejit.lowering.formulas import GRID_QUERIES, Formulas, is_block_id
+from tilejit.lowering.formulas import GRID_QUERIES, Formulas, has_plain_bounds, is_block_id
 from tilejit.lowering.plan import Plan, is_movable, synchronises
 from tilejit.lowering.separation import (
     Inseparable,
@@ -67,7 +67,7 @@ class Regridding:
         """The outermost loop around all the stores, if nothing passes from one trip to the next."""
         ops = function.body.ops
         loop = next((op for op in ops if op.regions), None)
-        if not loop or loop.name != "for" or loop.attrs["unsignedCmp"]:
+        if not loop or loop.name != "for" or not has_plain_bounds(loop):
             return None
         body = loop.regions[0]
         is_plain = (

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from tilejit.ir.effects import carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
-from tilejit.lowering.formulas import GRID_QUERIES, Formulas
+from tilejit.lowering.formulas import GRID_QUERIES, Formulas, has_plain_bounds
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.widening import Rewriter, blocks_of, tidy
 
@@ -23,13 +23,13 @@ def counted_loops(function: Function, formulas: Formulas) -> list[Op]:
         return []
 
     def is_counted(loop: Op) -> bool:
-        if not formulas.numbers.keys() >= set(loop.inputs[:3]):
+        if not (has_plain_bounds(loop) and formulas.numbers.keys() >= set(loop.inputs[:3])):
             return False
         behind = formulas.behind(formulas.numbers[bound] for bound in loop.inputs[:3])
         sources = (formulas.list[number].value.op for number in behind)
         return not any(op and op.name in GRID_QUERIES for op in sources)
 
-    loops = (op for op in ops if op.name == "for" and not op.attrs["unsignedCmp"])
+    loops = (op for op in ops if op.name == "for")
     return [op for op in loops if plan.exits[op] == op.regions[0].ops[-1:] and is_counted(op)]
 
 

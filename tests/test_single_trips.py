@@ -133,3 +133,17 @@ def test_an_exponent_does_not_become_a_constant(undone, monkeypatch):
     assert ours.tobytes() == as_written.tobytes()
     np.testing.assert_allclose(ours, x.astype(float) ** 3, rtol=2**-23)
     assert not undone
+
+
+def test_true_is_a_negative_bound(undone):
+    text = """entry @once(%out: tile<ptr<i32>>) {
+        %false = constant <i1: 0> : tile<i1>
+        %true = constant <i1: 1> : tile<i1>
+        %seven = constant <i32: 7> : tile<i32>
+        for %k in (%false to %true, step %true) : tile<i1> {
+          %done = store_ptr_tko weak %out, %seven : tile<ptr<i32>>, tile<i32> -> token
+        }
+    }"""
+    out = np.zeros(1, np.int32)
+    tilejit.compile(tilejit.parse(text), engine="jit").launch(1, out)
+    assert out[0] == 0

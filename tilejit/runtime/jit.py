@@ -111,9 +111,8 @@ class Variants:
             few_rows = self._products.few_rows(launch) if short else 0
         large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
         first = self._widths.first_axis(launch, doublings) if may_turn else 0
-        bounds = (
-            abi.STRIP_ROWS if self._loops_without_products and size >= widths.FEWEST_BYTES else ()
-        )
+        may_walk = self._loops_without_products and size >= widths.FEWEST_BYTES
+        bounds = abi.STRIP_ROWS if may_walk else ()
         rows_within = next((bound for bound in bounds if _row_bytes(launch) <= bound), 0)
         sizes = short, large, large and _has_long_rows(launch), rows_within
         key = settings.cpu(), checked, fit, ones, *sizes, first, doublings, depth, few_rows
