@@ -10,10 +10,10 @@ from tilejit.ir.nodes import Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering import elementwise
 from tilejit.lowering.boxes import Axis
-from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.builder import Builder, V, Variable
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import from_stored, register_kind, stored_kind, to_stored
-from tilejit.lowering.index import Index, Linear, doubling, number_of, scalar_offset
+from tilejit.lowering.index import Index, Linear, doubling, log2, number_of, scalar_offset
 from tilejit.lowering.memory import padding_of
 from tilejit.lowering.plan import synchronises
 from tilejit.lowering.separation import without_assumptions
@@ -92,6 +92,22 @@ def shares_a_row(loop: Op) -> bool:
     """Whether all the rows read one, as a matrix's rows do a vector."""
     tile = carried_tiles(loop)[0].tile
     return any(load.result.tile.size == tile.shape[-1] < tile.size for load in loads_of(loop))
+
+
+class Held(Tile):
+    """A carried tile's vectors that are in registers. Any others are read from `rest`."""
+
+    def __init__(
+        self, like: Value, variables: dict[Index, Variable], rest: Tile | None = None
+    ) -> None:
+        bits, self.rest = log2(like.tile.size), rest
+        self.vectors = {place: variable.get() for place, variable in variables.items()}
+        super().__init__(next(iter(self.vectors.values())).b, like.element, bits, (1 << bits) - 1)
+
+    def evaluate(self, index: Index, lanes: int) -> V:
+        if self.rest and index not in self.vectors:
+            return self.rest.at(index, lanes)
+        return self.vectors[index]
 
 
 class Walk:

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from tilejit.ir.nodes import Op, Value
+from tilejit.ir.nodes import Op
 from tilejit.lowering import abi
 from tilejit.lowering.builder import V, Variable
 from tilejit.lowering.context import Context
@@ -19,9 +19,9 @@ from tilejit.lowering.index import Index, log2, number_of, variants
 from tilejit.lowering.loops import define, sweep, with_lanes
 from tilejit.lowering.memory import view_box
 from tilejit.lowering.reductions import RowByRow
-from tilejit.lowering.tiles import Tile
 from tilejit.lowering.walked import (
     MOST_OPS,
+    Held,
     Walk,
     carried_tiles,
     loads_of,
@@ -39,18 +39,6 @@ _NARROWEST_STRIP = 4  # vectors: a reduction takes so many at a time
 _MOST_COST = 192  # of a step of a row. A busy loop gains nothing
 Steps = Callable[[V], AbstractContextManager[V]]  # the loop itself, from some value of its counter
 _AHEAD = 6144  # bytes to prefetch
-
-
-class _Held(Tile):
-    """One row of a carried tile, in registers."""
-
-    def __init__(self, like: Value, vectors: dict[Index, V]) -> None:
-        bits = log2(like.tile.size)
-        super().__init__(next(iter(vectors.values())).b, like.element, bits, (1 << bits) - 1)
-        self.vectors = vectors
-
-    def evaluate(self, index: Index, lanes: int) -> V:
-        return self.vectors[index]
 
 
 def _strip_width(ctx: Context, loop: Op) -> int:
@@ -139,7 +127,7 @@ def _walk_strip(
 
     def take(step: V, is_whole: bool) -> None:
         for (arg, *_), variables in zip(slots, held, strict=True):
-            ctx.values[arg] = _Held(arg, {place: each.get() for place, each in variables.items()})
+            ctx.values[arg] = Held(arg, variables)
         walk.take(step, is_whole)
         for place in places:
             for (_, _, passed, _), variables in zip(slots, held, strict=True):

@@ -1,9 +1,9 @@
 """Takes the whole steps of a walk along four long rows at once, which come from memory.
 
-The sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches overlap
-better among accesses at fixed distances from the stack pointer than among any others. Ice Lake
-reads four rows from memory faster than one. On Zen 4, it pays only if the four share a row, which
-is then read a quarter as often.
+Most of the sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches
+overlap better among accesses at fixed distances from the stack pointer than among any others. Ice
+Lake reads four rows from memory faster than one. On Zen 4, it pays only if the four share a row,
+which is then read a quarter as often.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from tilejit.lowering.index import log2, variants
 from tilejit.lowering.loops import with_lanes, write
 from tilejit.lowering.stored import Stored, dense_strides
 from tilejit.lowering.walked import (
+    Held,
     Walk,
     carried_tiles,
     loads_of,
@@ -28,6 +29,7 @@ from tilejit.lowering.wishes import LINE
 
 _ROWS, _NARROWEST = 4, 64
 _MOST_VECTORS, _MOST_COST = 128, 6  # in a step; for each of them
+_IN_REGISTERS = 12  # vectors of the sums, spread through the step
 _NEXT_ROWS = 256  # bytes to prefetch of each of the next block's rows
 
 
@@ -54,16 +56,30 @@ def take_whole_steps(ctx: Context, loop: Op) -> V:
         memory = b.stack(f"[{arg.tile.size // lanes} x <{lanes} x i32>]", "sums")
         homes.append(Stored(memory, arg.element, dense_strides(arg.element, bits), ()))
         write(ctx, ctx.tile(initial), homes[-1])
-        ctx.values[arg] = homes[-1]
     start, rows = with_lanes(bits, range(log2(lanes))), range(row_bits, bits)
     line_bits = log2(LINE // min(op.result.element.bytes for op in loads_of(loop)))
     order = [*range(log2(lanes), line_bits), *rows, *range(line_bits, row_bits)]
+    places, count = variants(start, order), max(1, _IN_REGISTERS // len(slots))
+    kept = places[:: max(1, len(places) // count)][:count]
+    held = [
+        {place: b.variable(ctx.tile(initial).vector(place, lanes), "sums") for place in kept}
+        for _, initial, *_ in slots
+    ]
     with ctx.lazily(), b.loop(walk.whole, walk.lower) as step:
+        for (arg, *_), home, variables in zip(slots, homes, held, strict=True):
+            ctx.values[arg] = Held(arg, variables, home)
         walk.take(step, is_whole=True)
-        for place in variants(start, order):
+        for place in places:
             values = [ctx.tile(passed).vector(place, lanes) for _, _, passed, _ in slots]
-            for home, value in zip(homes, values, strict=True):
-                home.put(place, value)
+            for home, variables, value in zip(homes, held, values, strict=True):
+                if place in variables:
+                    variables[place].set(value)
+                else:
+                    home.put(place, value)
+    for (arg, *_), home, variables in zip(slots, homes, held, strict=True):
+        for place, variable in variables.items():
+            home.put(place, variable.get())
+        ctx.values[arg] = home
     for tile in walk.tiles.values():
         if tile.ahead and len(tile.box.axes) == 2:
             _fetch_next_rows(tile.box)
