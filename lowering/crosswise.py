@@ -6,20 +6,18 @@ the launch has. So each vector of sums is one chain of multiply-adds, and severa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import reduce
 
 from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.chunks import CHUNK_TERMS, Chunks
-from tilejit.lowering.elements import from_stored, stored_kind
 from tilejit.lowering.index import log2
 from tilejit.lowering.products import PAIR, Call, Crosswise, Shape
+from tilejit.lowering.skewed import PAGE, add_skewed, may_skew, suits_skewing
 from tilejit.lowering.thin_products import start_sums
+from tilejit.lowering.turning import PIECE_BYTES, across
 from tilejit.lowering.wishes import LINE
 
 _COLUMNS = 16
-_PAGE = 4096  # rows a multiple of this apart share the L1 cache's sets
-_PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
 _AHEAD = 4096  # bytes to prefetch, where rows are short
 
 
@@ -28,9 +26,13 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
     start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
     # Chains that kept in step would push each other's lines out of the cache.
     pair_bytes = shape.k * source.element.bytes
-    apart = _PAGE // shape.vectors // pair_bytes
+    apart = PAGE // shape.vectors // pair_bytes
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
+    if may_skew(b, shape, source):
+        with b.when(suits_skewing(b, shape, call)):
+            add_skewed(b, shape, source, call)
+            b.ret()
     if joins_pairs := shape.long and not shape.apart:
         _count_runs(b, shape, call, pair_bytes)
     with b.when(call.length > 0), b.forever() as done:
@@ -56,14 +58,11 @@ def _count_runs(b: Builder, shape: Shape, call: Call, pair_bytes: int) -> None:
 
     One loop takes such a run. It also ends where the prefetches move on to the next strip.
     """
-    steps = {"a": shape.k * shape.size, "b": pair_bytes, "a_stride": 0, "b_stride": 0, "width": 0}
     run = b.variable(b.i64(0), "run")
     with b.loop(call.length) as later:
         number = call.length - 1 - later
-        pair, following = call.pair(number), call.pair(number + _least(later, b.i64(1)))
-        goes_on = ~later.eq(_pairs_ahead(b, pair_bytes))
-        for name, step in steps.items():
-            goes_on &= following[name].eq(pair[name].offset(step) if step else pair[name])
+        goes_on = call.adjoin(number, number + _least(later, b.i64(1)), shape)
+        goes_on &= ~later.eq(_pairs_ahead(b, pair_bytes))
         run.set(goes_on.select(run.get(), 0) + 1)
         PAIR.at(call.pairs, number)["depth"] = run.get()
 
@@ -156,7 +155,7 @@ class _Chain:
 def _add_run(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader], run: V) -> None:
     kind, lanes, size = shape.kind, shape.lanes, source.element.bytes
     word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
-    side = min(lanes, min(_PIECE_BYTES, shape.k * size) // word_bytes)
+    side = min(lanes, min(PIECE_BYTES, shape.k * size) // word_bytes)
     step = side * word_bytes // size
     dot, terms = source.rounds_as, min(CHUNK_TERMS, shape.step)
     chunked = [Chunks(b, each.sums, terms) if dot and dot.amx else None for each in readers]
@@ -167,9 +166,7 @@ def _add_run(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader]
         for reader, chunks in zip(readers, chunked, strict=True):
             if shape.long:
                 reader.fetch_just_ahead(first >> log2(step), b.target.habits.ahead_in(_COLUMNS)[1])
-            pieces = [reader.column(j).load(word, side) for j in range(lanes)]
-            turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
-            vectors = [term for words in turned for term in _terms(words, source)]
+            vectors = across([reader.column(j).load(word, side) for j in range(lanes)], source)
             for k in (number ^ swaps_pairs for number in range(step)):
                 for i, (row, total) in enumerate(zip(reader.a, reader.sums, strict=True)):
                     factor = row.offset(first, kind).offset(k, kind).load(kind).splat(lanes)
@@ -191,33 +188,3 @@ def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) 
     for offset in range(0, shape.strip * step * size, LINE):
         row, column = divmod(offset, row_bytes)
         b.prefetch(start.offset(reader.stride * row).offset(column), locality=cache)
-
-
-def _terms(words: V, source: Crosswise) -> Iterator[V]:
-    """The factors in each word, in order."""
-    element, width = source.element, 8 * source.element.bytes
-    for shift in range(0, words.bits, width):
-        bits = (words.as_int() >> shift).resize(f"i{width}")
-        value = from_stored(bits.bitcast(stored_kind(element)), element)
-        for convert in source.conversions:
-            value = convert(value)
-        yield value
-
-
-def _turned(rows: list[V]) -> list[V]:
-    """Transposes each of the squares that lie side by side, by shuffles of one instruction each."""
-    side, lanes = len(rows), rows[0].lanes
-
-    def pick(lane: int, odd: bool) -> int:
-        """The even or the odd ones of a square's row, and then those of another row."""
-        other, column = divmod(2 * (lane % side) + odd, side)
-        return lane - lane % side + column + other * lanes
-
-    for bit in (1 << n for n in range(log2(side))):
-        rows = [
-            rows[row & ~bit].shuffle(
-                [pick(lane, bool(row & bit)) for lane in range(lanes)], rows[row | bit]
-            )
-            for row in range(side)
-        ]
-    return rows

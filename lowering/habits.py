@@ -25,6 +25,7 @@ class Habits(NamedTuple):
     reads_rows_in_turn: bool = False  # a line at a time, in a product of a few rows
     favours_the_stack: bool = False  # for sums that a loop over long rows updates in memory
     evicts_shared_rows: bool = False  # from L1, while it walks along one long row at a time
+    skews_columns: bool = False  # of a transposed B, if eight would fill a set of the L1 cache
     # From this many bytes on, rows that come from memory may be walked four at a time.
     long_row: int = 3072
     bypasses: bool = False  # results too big for the L3 cache are best stored past it
@@ -40,7 +41,15 @@ class Habits(NamedTuple):
         return (self.in_flight // rows, L2) if self.in_flight else (self.just_ahead, L1)
 
 
-ZEN3 = Habits(L1, follows_copies=True, follows_products=True, favours_the_stack=True, bypasses=True)
+ZEN3 = Habits(
+    L1,
+    follows_copies=True,
+    follows_products=True,
+    just_ahead=384,
+    skews_columns=True,
+    favours_the_stack=True,
+    bypasses=True,
+)
 ZEN4 = Habits(
     L2,
     follows_copies=True,

@@ -172,3 +172,14 @@ class Call(NamedTuple):
     def pair(self, number: V) -> Pair:
         record = PAIR.at(self.pairs, number)
         return {name: record[name] for name in PAIR.fields}
+
+    def adjoin(self, first: V, second: V, shape: Shape) -> V:
+        """Whether, with a transposed B, the second pair goes on in memory where the first ends."""
+        assert shape.crosswise
+        sizes = {"a": shape.size, "b": shape.crosswise.element.bytes}
+        one, other, goes_on = self.pair(first), self.pair(second), first.b.const("i1", 1)
+        for side, size in sizes.items():
+            goes_on &= other[side].eq(one[side].offset(shape.k * size))
+        for name in ("a_stride", "b_stride", "width"):
+            goes_on &= other[name].eq(one[name])
+        return goes_on
