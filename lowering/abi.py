@@ -20,7 +20,7 @@ FEW_ROWS = 8  # with no more than this in a product, packing B costs more than i
 LARGE_LAUNCH = 44 << 20  # bytes, against an L3 cache of 32 MiB
 # The longest rows, in bytes, that a loop may walk in strips: if they share another, which must stay
 # in the L1 cache too, and if not.
-STRIP_ROWS = 8 << 10, 32 << 10
+STRIP_ROWS = 4 << 10, 32 << 10
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a` and `b` hold.

@@ -55,10 +55,10 @@ def test_two_tiles_with_any_steps(walks):
     assert walks
 
 
-@pytest.mark.parametrize("tile", [(1, 512), (4, 1024)])
+@pytest.mark.parametrize("tile", [(1, 1024), (4, 512)])
 def test_strips_end_with_their_rows(tile, walks, monkeypatch):
     rows, width = tile
-    for columns, weights in [(2048, 2048), (1100, 700), (700, 1100), (577, 576), (63, 64), (1, 1)]:
+    for columns, weights in [(1024, 1024), (1100, 700), (700, 1100), (577, 576), (63, 64), (1, 1)]:
         x = between_guard_pages(7 * columns, np.dtype(np.float32), True).reshape(7, columns)
         x[...], weight = normal(7, columns), normal(weights)
         outs = np.zeros((2, 7, width), np.float32)
