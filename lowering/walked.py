@@ -22,6 +22,7 @@ from tilejit.lowering.views import box_of, length_from
 from tilejit.lowering.wishes import LINE
 
 MOST_OPS = 32
+_LONGEST_PIECE = 1024  # bytes of a row in one step, unless they are narrowed
 _FAR = 1 << 62  # elements: past the end of any row
 
 
@@ -188,17 +189,18 @@ class Walked(Tile):
         (row, length), columns = self.row(index), index[: len(inner.bits)]
         strip, fixed = scalar_offset(b, columns, doubling(Linear.of(1), len(columns)))
         first = fixed.value(b).known
-        address = row.offset(strip, kind).offset(self.step * inner.size, kind).offset(first, kind)
+        piece = row.offset(strip, kind).offset(self.step * inner.size, kind)
         if self.ahead and first * self.element.bytes % self.spacing == 0:
             self._fetch(row, columns, strip, first)
         if self.is_whole:
-            return from_stored(address.load(kind, lanes), self.element)
+            return from_stored(piece.offset(first, kind).load(kind, lanes), self.element)
         # A negative step is outside too.
         start = self.step.intrinsic("umin", _FAR // inner.size) * inner.size
         end = (length - start - strip).intrinsic("smax", 0).intrinsic("smin", inner.size)
         mask = b.vector("i32", range(first, first + lanes)) < end.resize("i32")
         # A masked load from a page that is not mapped takes hundreds of cycles.
-        address = (end > first).select(address, b.args[0])
+        nowhere = b.memo("nowhere", lambda: b.data(bytes(_LONGEST_PIECE)))
+        address = (end > 0).select(piece, nowhere).offset(first, kind)
         padding = to_stored(self.padding).splat(lanes)
         load = f"llvm.masked.load.{padding.suffix}.p0"
         return from_stored(b.call(load, kind, [address, mask, padding], lanes), self.element)
