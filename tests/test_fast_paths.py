@@ -199,7 +199,7 @@ def test_the_most_bins_that_are_tallied_and_one_more(bins, monkeypatch):
     x = np.random.default_rng(0).integers(-2, bins + 2, 256 * 4000, np.int32)
     counts = np.ones(bins, np.int32)
     expected = 1 + 3 * np.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
-    check(histogram, (4000,), (x, counts), counts, expected, monkeypatch, engines=["jit"])
+    check(histogram, (4000,), (x, counts), counts, expected, monkeypatch)
 
 
 @ct.kernel
