@@ -2,16 +2,18 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist worksteal
 BENCH_ARGS ?=
+SWEEP_ARGS ?= 0:5000 --at-least 100
 # The release that the figures in docs/ were measured against.
 TORCH = torch==2.13.0
 TOO_OLD = tilejit needs Python 3.11 or later: name one with make PYTHON=python3.11
 
 PACKAGES_demo = -e '.[cutile]'
 PACKAGES_test = -e '.[cutile,test]'
+PACKAGES_torch = -e '.[cutile,test,bench]' $(TORCH)
 PACKAGES_lint = -e '.[lint]'
 PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
 
-.PHONY: demo test test-env lint bench clean
+.PHONY: demo test test-torch sweep lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tilejit run examples/softmax.mlir
@@ -20,9 +22,13 @@ demo: .venv-demo/ready
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
 
-# Adds the large packages without which some tests skip.
-test-env: .venv-test/ready
-	.venv-test/bin/python -m pip install --quiet --no-compile -e '.[bench]' $(TORCH)
+# The tests that skip without torch and the other large packages, in an environment of their own.
+test-torch: .venv-torch/ready
+	.venv-torch/bin/python -m pytest $(PYTEST_ARGS) $$(grep -l torch tests/test_*.py)
+
+# Generated kernels, of which `test` checks only a few.
+sweep: .venv-test/ready
+	.venv-test/bin/python tests/generated/sweep.py $(SWEEP_ARGS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -34,7 +40,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-bench build tilejit.egg-info
+	rm -rf .venv-demo .venv-test .venv-torch .venv-lint .venv-bench build tilejit.egg-info
 
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 # Python compiles the few modules that are imported; pip would compile them all, for minutes.

@@ -11,8 +11,8 @@ import torch
 
 import tilejit
 from benchmarks import ROOT
+from benchmarks import matmul_kernels as kernels
 from benchmarks.workload import Call, Case, Workload, bytes_of, outputs
-from benchmarks.workloads import matmul_kernels as kernels
 from examples.gemm import gemm
 
 Tile = tuple[int, int, int]
