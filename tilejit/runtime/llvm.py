@@ -176,7 +176,8 @@ class Library:
     def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
         with _lock:
             _machine(find_target())
-            self._jit = llvm.create_lljit_compiler(suppress_errors=True)
+            # The older linker maps code and constants apart, and aborts if they land 2 GiB apart.
+            self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
