@@ -7,6 +7,7 @@ import cupy as cp
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
@@ -94,7 +95,7 @@ def test_autocast_and_cuda_only_ops():
     with torch.autocast("cuda", dtype=torch.bfloat16):
         assert (x @ x).dtype == torch.get_autocast_dtype("cuda") == torch.bfloat16
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        assert torch.equal(torch.nn.functional.scaled_dot_product_attention(x, x, x), x)
+        assert torch.equal(functional.scaled_dot_product_attention(*[x.half()] * 3), x.half())
     big = torch.full((1, 1), 300.0, device="cuda", dtype=torch.half)
     assert torch.mm(big, big, out_dtype=torch.float32).item() == 90_000
 
@@ -114,13 +115,47 @@ def test_matmul_rounds_to_tf32_where_the_program_allows_it():
         torch.set_float32_matmul_precision("highest")
 
 
-def test_an_f16_product_is_summed_in_order_in_f32_and_rounded_once():
+def ones(*shape, dtype=torch.float16):
+    return torch.ones(shape, device="cuda", dtype=dtype)
+
+
+def attend(backend, x, **options):
+    with sdpa_kernel(backend):
+        return functional.scaled_dot_product_attention(x, x, x, **options)
+
+
+F32, BF16 = torch.float32, torch.bfloat16
+REFUSED_ON_CUDA = [
+    lambda: functional.linear(ones(4, 4), ones(4, 4), ones(4, dtype=F32)),
+    lambda: torch.addmm(ones(4, 4, dtype=F32), ones(4, 4), ones(4, 4)),
+    lambda: torch.baddbmm(ones(1, 4, 4, dtype=F32), ones(1, 4, 4), ones(1, 4, 4)),
+    lambda: torch.mm(ones(4, 4), ones(4, 4, dtype=BF16), out_dtype=F32),
+    lambda: torch.mm(ones(4, 4), ones(4, 4), out_dtype=BF16),
+    lambda: torch.mm(ones(4, 4).cpu(), ones(4, 4).cpu(), out_dtype=F32),
+    lambda: torch.addmm(ones(4, 4, dtype=BF16), ones(4, 4), ones(4, 4), out_dtype=F32),
+    lambda: torch.matmul(ones(4, 4), ones(4, 4), out_dtype=F32),
+    lambda: functional.linear(ones(4, 4), ones(4, 4), out_dtype=F32),
+    lambda: functional.layer_norm(ones(4, 8), (8,), ones(8, dtype=BF16)),
+    lambda: functional.layer_norm(ones(4, 8), (8,), ones(8, dtype=F32)),
+    lambda: attend(SDPBackend.FLASH_ATTENTION, ones(1, 1, 8, 8, dtype=F32)),
+    lambda: attend(SDPBackend.FLASH_ATTENTION, ones(1, 1, 8, 8), attn_mask=ones(8, 8)),
+    lambda: attend(SDPBackend.EFFICIENT_ATTENTION, ones(1, 8, 8)),
+    lambda: attend(SDPBackend.CUDNN_ATTENTION, ones(1, 1, 8, 8).cpu()),
+    lambda: torch.ones(4, device="cuda", pin_memory=True),
+]
+
+
+@pytest.mark.parametrize("attempt", REFUSED_ON_CUDA)
+def test_no_patch_hides_an_error(attempt):
+    with pytest.raises((RuntimeError, TypeError)):
+        attempt()
+
+
+def test_an_f16_product_is_torchs_own_f32_product_rounded_once():
     a = torch.randn(2, 64, 1100, device="cuda", dtype=torch.half, requires_grad=True)
     b = torch.randn(1100, 64, device="cuda", dtype=torch.half)
-    left, right = (x.detach().float().cpu().numpy() for x in (a, b))
-    sums = (left[..., None] * right).cumsum(axis=2)[:, :, -1]
     product = a @ b
-    assert (product.detach().cpu().numpy() == sums.astype("float16")).all()
+    assert torch.equal(product, (a.float() @ b.float()).half())
     product.sum().backward()
     torch.testing.assert_close(a.grad[1, 5], b.float().sum(1).half(), atol=1e-3, rtol=1e-3)
 

@@ -86,7 +86,8 @@ def _factory(make: Callable[..., Any], follows_source: bool = False) -> Callable
             device = _default_device()
         if device is not None:
             kwargs["device"] = _real(device)
-        kwargs.pop("pin_memory", None)
+        if kwargs.pop("pin_memory", None) and _is_gpu(device):
+            raise RuntimeError("only a tensor on the host can be pinned")
         result = make(*args, **kwargs)
         if _asked_by_torch() or kwargs.get("out") is not None:
             return result

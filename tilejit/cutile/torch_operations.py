@@ -1,4 +1,8 @@
-"""The torch operations that behave otherwise on CUDA, in ways that reference results show."""
+"""The torch operations that behave otherwise on CUDA, in ways that reference results show.
+
+These patches give CUDA's precision and accept CUDA's arguments. Each leaves the order of a sum to
+torch, and refuses what CUDA refuses.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import torch.nn.attention
 
 HOST_MARK = "_tilejit_on_host"  # set on the storage of a tensor that is not on the pretend GPU
 _TF32_DROPPED_BITS = 13
-_FEWEST_SUMS, _MOST_TERMS = 1 << 12, 1 << 30  # outside these, a step for each term is too slow
+_HALVES = torch.float16, torch.bfloat16
 # The products that cuBLAS computes, each with the positions of its two matrices.
 _PRODUCTS = {"matmul": (0, 1), "mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2)}
 
@@ -49,54 +53,67 @@ def _tf32_allowed() -> bool:
     return setting.fp32_precision == "tf32" if torch.__version__ >= "2.9" else setting.allow_tf32
 
 
-def _sum_in_order(result: Any, a: Any, b: Any) -> None:
-    """Redo a product of a test's size with one running sum along K.
-
-    A tile kernel sums that way, and a CPU's BLAS does not. Tests written for a GPU compare the two
-    within torch's default f16 tolerance, which near zero is less than the orders differ by.
-    """
-    if result.numel() >= _FEWEST_SUMS and result.numel() * a.shape[-1] <= _MOST_TERMS:
-        with torch.no_grad():
-            result.zero_()
-            for column, row in zip(a.split(1, -1), b.split(1, -2), strict=True):
-                result.addcmul_(column, row)
+def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    return [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
 
 
-def _product(
-    multiply: Callable[..., Any], matrices: tuple[int, int], is_plain: bool
-) -> Callable[..., Any]:
-    """As on CUDA: `out_dtype`, tf32 where the program allows it, and f16 summed as f32 is."""
+def _in_f32(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def wide(x: Any) -> Any:
+        return x.float() if isinstance(x, torch.Tensor) else x
+
+    return function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()})
+
+
+def _product(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callable[..., Any]:
+    """As on CUDA: tf32 where the program allows it, and f16 summed in f32."""
 
     @functools.wraps(multiply)
-    def product(*args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+    def product(*args: Any, **kwargs: Any) -> Any:
         def matrices_are(dtype: Any) -> bool:
             given = len(args) > max(matrices)
             return given and all(_on_gpu_as(args[n], dtype) and args[n].ndim > 1 for n in matrices)
 
-        operands = list(args)
-        if out_dtype is not None:
-            operands = [x.to(out_dtype) for x in args]
-        elif matrices_are(torch.float16) and not kwargs and not torch.is_autocast_enabled("cpu"):
-            wide = [x.float() if _on_gpu_as(x, torch.float16) else x for x in args]
-            if not any(getattr(x, "dtype", None) is torch.float16 for x in wide):
-                result = multiply(*wide)
-                if is_plain and wide[0].numel():
-                    _sum_in_order(result, *wide)
-                return result.half()
+        if "out_dtype" in kwargs:
+            return multiply(*args, **kwargs)
+        if matrices_are(torch.float16) and not kwargs and not torch.is_autocast_enabled("cpu"):
+            if all(x.dtype is torch.float16 for x in _tensors(args, kwargs)):
+                return _in_f32(multiply, *args).half()
         elif matrices_are(torch.float32) and _tf32_allowed():
-            for n in matrices:
-                operands[n] = _rounded_to_tf32(args[n])
-        return multiply(*operands, **kwargs)
+            args = tuple(_rounded_to_tf32(x) if n in matrices else x for n, x in enumerate(args))
+        return multiply(*args, **kwargs)
 
-    return known_to_torchscript(product, multiply)
+    return product
+
+
+def _with_out_dtype(multiply: Callable[..., Any], matrices: tuple[int, int]) -> Callable[..., Any]:
+    """torch has this argument for CUDA alone."""
+
+    @functools.wraps(multiply)
+    def product(*args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+        if out_dtype is None:
+            return multiply(*args, **kwargs)
+        if len(args) <= max(matrices) or any(map(on_host, _tensors(args, kwargs))):
+            return multiply(*args, out_dtype=out_dtype, **kwargs)
+        lhs, rhs = (args[n].dtype for n in matrices)
+        if lhs != rhs:
+            raise RuntimeError(f"the matrices must have one dtype, but are {lhs} and {rhs}")
+        if out_dtype != lhs and not (lhs in _HALVES and out_dtype is torch.float32):
+            raise RuntimeError(f"out_dtype cannot be {out_dtype} for matrices of {lhs}")
+        if args[0].dtype not in (lhs, out_dtype):
+            raise RuntimeError(f"the term to add is {args[0].dtype}, expected {lhs} or {out_dtype}")
+        return multiply(*(x.to(out_dtype) for x in args), **kwargs)
+
+    return product
 
 
 def _patch_products() -> None:
-    for name, matrices in _PRODUCTS.items():
-        for owner in (torch, torch.Tensor):
-            setattr(owner, name, _product(getattr(owner, name), matrices, matrices == (0, 1)))
-    torch.Tensor.__matmul__ = _product(torch.Tensor.__matmul__, (0, 1), True)
-    torch.nn.functional.linear = _product(torch.nn.functional.linear, (0, 1), False)
+    places = [(owner, name) for name in _PRODUCTS for owner in (torch, torch.Tensor)]
+    for owner, name in [*places, (torch.Tensor, "__matmul__"), (torch.nn.functional, "linear")]:
+        original, matrices = getattr(owner, name), _PRODUCTS.get(name, (0, 1))
+        patched = _product(original, matrices)
+        if owner is torch and name != "matmul":
+            patched = _with_out_dtype(patched, matrices)
+        setattr(owner, name, known_to_torchscript(patched, original))
 
 
 def _patch_layer_norm() -> None:
@@ -105,26 +122,51 @@ def _patch_layer_norm() -> None:
     @functools.wraps(normalise)
     def layer_norm(input: Any, *args: Any, **kwargs: Any) -> Any:
         """The CPU's kernel sums the gradients of 16-bit weights in 16 bits, and CUDA's in 32."""
-        if not _on_gpu_as(input, torch.float16, torch.bfloat16):
+        if not _on_gpu_as(input, *_HALVES):
             return normalise(input, *args, **kwargs)
-        wide = [x.float() if isinstance(x, torch.Tensor) else x for x in (input, *args)]
-        named = {k: x.float() if isinstance(x, torch.Tensor) else x for k, x in kwargs.items()}
-        return normalise(*wide, **named).to(input.dtype)
+        other = next((x.dtype for x in _tensors(args, kwargs) if x.dtype != input.dtype), None)
+        if other and not torch.is_autocast_enabled("cpu"):
+            raise RuntimeError(f"expected scalar type {input.dtype} but found {other}")
+        return _in_f32(normalise, input, *args, **kwargs).to(input.dtype)
 
     torch.layer_norm = known_to_torchscript(layer_norm, normalise)
 
 
+def _has_fused_attention(query: Any, has_mask: bool) -> bool:
+    """Whether one of CUDA's fused kernels that are switched on takes this rank, type and mask."""
+    cuda = torch.backends.cuda
+    is_half = query.dtype in _HALVES or (
+        query.dtype is torch.float32 and torch.is_autocast_enabled("cpu")
+    )
+    return query.ndim == 4 and (
+        (cuda.flash_sdp_enabled() and is_half and not has_mask)
+        or (cuda.cudnn_sdp_enabled() and is_half)
+        or (cuda.mem_efficient_sdp_enabled() and (is_half or query.dtype is torch.float32))
+    )
+
+
 def _patch_attention() -> None:
-    choose, backend = torch.nn.attention.sdpa_kernel, torch.nn.attention.SDPBackend
+    attend, backend = (
+        torch.nn.functional.scaled_dot_product_attention,
+        torch.nn.attention.SDPBackend,
+    )
 
-    @functools.wraps(choose)
-    def sdpa_kernel(backends: Any, *args: Any, **kwargs: Any) -> Any:
-        wanted = backends if isinstance(backends, list) else [backends]
-        if wanted != [backend.MATH]:
-            wanted = list(dict.fromkeys([*wanted, backend.FLASH_ATTENTION, backend.MATH]))
-        return choose(wanted, *args, **kwargs)
+    @functools.wraps(attend)
+    def attention(
+        query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The CPU's own kernels stand in for those that only CUDA has."""
+        if torch.backends.cuda.math_sdp_enabled() or on_host(query):
+            return attend(query, key, value, attn_mask, *args, **kwargs)
+        if not _has_fused_attention(query, attn_mask is not None):
+            raise RuntimeError(
+                f"No available kernel: on a GPU, none that is switched on takes a {query.ndim}-d "
+                f"query of {query.dtype} with{'out' * (attn_mask is None)} a mask"
+            )
+        with torch.nn.attention.sdpa_kernel([backend.FLASH_ATTENTION, backend.MATH]):
+            return attend(query, key, value, attn_mask, *args, **kwargs)
 
-    torch.nn.attention.sdpa_kernel = sdpa_kernel
+    torch.nn.functional.scaled_dot_product_attention = known_to_torchscript(attention, attend)
 
 
 def patch_operations() -> None:
