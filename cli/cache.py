@@ -6,9 +6,10 @@ import click
 
 
 @click.command()
-@click.argument("action", type=click.Choice(["clear"]), required=False, metavar="[clear]")
+@click.argument("action", type=click.Choice(["clear", "id"]), required=False, metavar="[clear|id]")
 def command(action: str | None) -> None:
-    """Show the cache of compiled kernels, or clear it."""
+    """Show the cache of compiled kernels, clear it, or print the id of the build that fills it."""
+    from tilejit.runtime.cache import build_id
     from tilejit.runtime.environment import clear_cache, describe_cache
 
-    click.echo(clear_cache() if action else describe_cache())
+    click.echo(build_id() if action == "id" else clear_cache() if action else describe_cache())

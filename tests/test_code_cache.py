@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from runtime_kernels import adder, check_adder
 
+import tilejit
 from tilejit.runtime import cache, llvm
 
 
@@ -92,3 +93,68 @@ def test_the_dump_folder_gets_each_stage(folder, tmp_path, monkeypatch):
     check_adder(adder(2), 2)
     found = {path.suffix: path.read_text() for path in (tmp_path / "dump").iterdir()}
     assert "addf" in found[".mlir"] and "fadd" in found[".ll"] and "tilejit_blocks:" in found[".s"]
+
+
+def compilations(monkeypatch):
+    made, compile = [], llvm.object_code
+    monkeypatch.setattr(llvm, "object_code", lambda *args: made.append(1) or compile(*args))
+    check_adder(adder(2), 2)
+    return len(made)
+
+
+def link_in_place_of(entry):
+    entry.symlink_to(entry.rename(entry.with_name("elsewhere")))
+
+
+def pipe_in_place_of(entry):
+    entry.unlink()
+    os.mkfifo(entry)
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+
+
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda entry: entry.parent.chmod(0o777),
+        lambda entry: entry.parent.chmod(0o1777),
+        lambda entry: entry.parent.chmod(0o770),
+        lambda entry: entry.chmod(0o606),
+        lambda entry: entry.chmod(0o660),
+        link_in_place_of,
+        pipe_in_place_of,
+        pytest.param(lambda entry: os.chown(entry, 12345, -1), marks=as_root),
+        pytest.param(lambda entry: os.chown(entry.parent, 12345, -1), marks=as_root),
+    ],
+)
+def test_code_that_another_user_could_have_written_is_not_loaded(folder, expose, monkeypatch):
+    check_adder(adder(2), 2)
+    assert compilations(monkeypatch) == 0
+    expose(*folder.iterdir())
+    assert compilations(monkeypatch) == 1
+
+
+def test_a_shared_folder_gets_no_entries_and_one_warning(folder, caplog):
+    folder.mkdir()
+    folder.chmod(0o777)
+    check_adder(adder(2), 2)
+    check_adder(adder(3), 3)
+    assert not any(folder.iterdir())
+    assert len(caplog.messages) == 1 and "others can write" in caplog.messages[0]
+
+
+def test_a_loose_umask_still_makes_a_cache_that_is_used(folder, monkeypatch):
+    before = os.umask(0)
+    try:
+        check_adder(adder(2), 2)
+    finally:
+        os.umask(before)
+    assert compilations(monkeypatch) == 0
+
+
+def test_another_versions_code_is_not_loaded(folder, monkeypatch):
+    check_adder(adder(2), 2)
+    monkeypatch.setattr(tilejit, "__version__", "0.0.1")
+    monkeypatch.setattr(cache, "build_id", cache.build_id.__wrapped__)
+    assert compilations(monkeypatch) == 1

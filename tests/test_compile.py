@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tilejit
+from tilejit.runtime.cache import build_id
 from tilejit.runtime.export import export
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -54,6 +55,23 @@ def test_the_rust_example_compiles_its_kernel_once(tmp_path):
     cache = {"TILEJIT_CACHE_DIR": str(tmp_path / "cache")}
     assert run("./add", ADD, cwd=tmp_path, **cache).splitlines() == expected
     assert run("./add", ADD, cwd=tmp_path, PATH="", **cache).splitlines() == expected
+    (kept,) = (tmp_path / "cache/rust").iterdir()
+    library, maker = kept / "kernel.so", kept / "kernel.id"
+    for spoil in (
+        lambda: maker.write_text("0.0.1 abc"),
+        lambda: library.chmod(0o777),
+        lambda: kept.chmod(0o777),
+        lambda: kept.chmod(0o700) or kept.parent.chmod(0o775),
+    ):
+        spoil()
+        assert "cannot run the tilejit" in run(
+            "./add", ADD, cwd=tmp_path, status=1, PATH="", **cache
+        )
+        assert run("./add", ADD, cwd=tmp_path, **cache).splitlines() == expected
+    kept.parent.chmod(0o700)
+    maker.write_text(f"{tilejit.__version__} of other sources")
+    assert run("./add", ADD, cwd=tmp_path, **cache).splitlines() == expected
+    assert maker.read_text().strip() == build_id()
     (tmp_path / "bad.mlir").write_text("entry @k() { nonsense }")
     assert "unknown op 'nonsense'" in run("./add", "bad.mlir", cwd=tmp_path, status=1, **cache)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilejit.runtime.trace import trace
     from tilejit.settings import set_num_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "KernelError",
     "LaunchError",

@@ -2,11 +2,13 @@
 //! first time it meets a kernel, and nothing but the standard library.
 #![allow(dead_code)]
 
-use std::collections::hash_map::DefaultHasher;
+use std::collections::hash_map::{DefaultHasher, RandomState};
 use std::ffi::{c_char, c_int, c_void, CStr, CString};
-use std::hash::{Hash, Hasher};
+use std::fs::{DirBuilder, Metadata, Permissions};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -146,13 +148,54 @@ fn find(bytecode: &[u8]) -> Result<Arc<Kernel>, Error> {
     if let Some(kernel) = loaded.iter().find(|kernel| kernel.bytecode == bytecode) {
         return Ok(kernel.clone());
     }
-    let folder = cache_folder(bytecode)?;
-    let kernel = Arc::new(load(&folder, bytecode).or_else(|_| {
-        compile(&folder, bytecode)?;
-        load(&folder, bytecode)
-    })?);
+    let kernel = Arc::new(match private_folder(&cache_folder(bytecode)?) {
+        Ok(folder) => load(&folder, bytecode).or_else(|_| compile(&folder, bytecode))?,
+        Err(_) => compile_aside(bytecode)?,
+    });
     loaded.push(kernel.clone());
     Ok(kernel)
+}
+
+/// For when there is no cache that can be trusted.
+fn compile_aside(bytecode: &[u8]) -> Result<Kernel, Error> {
+    let draft = env::temp_dir().join(format!("tilejit-{:016x}", random()));
+    DirBuilder::new().mode(0o700).create(&draft)?;
+    let kernel = private_folder(&draft).and_then(|folder| compile(&folder, bytecode));
+    fs::remove_dir_all(draft)?;
+    kernel
+}
+
+/// Whether it belongs to this user or to root, and nobody else may write it.
+fn is_private(found: &Metadata, may_be_sticky: bool) -> bool {
+    let shields_its_files = may_be_sticky && found.mode() & 0o1000 != 0; // as /tmp does
+    [0, unsafe { geteuid() }].contains(&found.uid()) && (found.mode() & 0o022 == 0 || shields_its_files)
+}
+
+/// Makes the folder. A library is loaded by its path, so nobody else may be able to change any
+/// folder on the way to it.
+fn private_folder(path: &Path) -> Result<PathBuf, Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let folder = fs::canonicalize(path)?;
+    for (height, each) in folder.ancestors().enumerate() {
+        if !is_private(&fs::symlink_metadata(each)?, height > 0) {
+            return Err(Error::Compile(format!("others can write to {}", each.display())));
+        }
+    }
+    Ok(folder)
+}
+
+/// The version and the hash of the `tilejit` on the PATH, if there is one.
+fn build_id() -> Option<String> {
+    static ID: Mutex<Option<Option<String>>> = Mutex::new(None);
+    let ask = || {
+        let done = Command::new("tilejit").args(["cache", "id"]).output().ok()?;
+        Some(String::from_utf8_lossy(&done.stdout).into())
+    };
+    ID.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).get_or_insert_with(ask).clone()
+}
+
+fn random() -> u64 {
+    RandomState::new().build_hasher().finish()
 }
 
 /// The code is for this CPU, so the key covers the CPU as well as the kernel.
@@ -169,38 +212,58 @@ fn cache_folder(bytecode: &[u8]) -> Result<PathBuf, Error> {
     Ok(root.join("rust").join(format!("{:016x}", hasher.finish())))
 }
 
-fn compile(folder: &Path, bytecode: &[u8]) -> Result<(), Error> {
-    fs::create_dir_all(folder)?;
-    let draft = folder.join(format!("kernel.{}", std::process::id()));
-    fs::write(&draft, bytecode)?;
+fn compile(folder: &Path, bytecode: &[u8]) -> Result<Kernel, Error> {
+    // Built apart and then moved, so that no other process finds half of a file.
+    let drafts = folder.join(format!("draft.{:016x}", random()));
+    DirBuilder::new().mode(0o700).create(&drafts)?;
+    let built = build(&drafts, bytecode).and_then(|()| {
+        FILES.iter().try_for_each(|name| {
+            fs::set_permissions(drafts.join(name), Permissions::from_mode(0o700))?;
+            Ok(fs::rename(drafts.join(name), folder.join(name))?)
+        })
+    });
+    fs::remove_dir_all(drafts)?;
+    built.and_then(|()| load(folder, bytecode))
+}
+
+fn build(folder: &Path, bytecode: &[u8]) -> Result<(), Error> {
+    fs::write(folder.join("kernel.tileirbc"), bytecode)?;
+    fs::write(folder.join("kernel.id"), build_id().unwrap_or_default())?;
     let done = Command::new("tilejit")
         .arg("compile")
-        .arg(&draft)
+        .arg(folder.join("kernel.tileirbc"))
         .args(["-o".into(), folder.join("kernel.so"), "--header".into(), folder.join("kernel.h")])
-        .output();
-    match done {
-        // Renamed last, so that whoever finds it finds the library too.
-        Ok(done) if done.status.success() => Ok(fs::rename(draft, folder.join("kernel.tileirbc"))?),
-        failed => {
-            fs::remove_file(draft)?;
-            Err(Error::Compile(match failed {
-                Ok(done) => String::from_utf8_lossy(&done.stderr).trim().into(),
-                Err(error) => format!("cannot run the tilejit command: {error}"),
-            }))
-        }
+        .output()
+        .map_err(|error| Error::Compile(format!("cannot run the tilejit command: {error}")))?;
+    match done.status.success() {
+        true => Ok(()),
+        false => Err(Error::Compile(String::from_utf8_lossy(&done.stderr).trim().into())),
     }
 }
 
 extern "C" {
+    fn geteuid() -> u32;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
 }
 
 const RTLD_NOW: c_int = 2;
+/// The release that this file belongs to. With no `tilejit` to ask, only its libraries are loaded.
+const VERSION: &str = "0.2.0";
+/// The last vouches for the rest, so it is moved into place last.
+const FILES: [&str; 4] = ["kernel.so", "kernel.h", "kernel.tileirbc", "kernel.id"];
 
 fn load(folder: &Path, bytecode: &[u8]) -> Result<Kernel, Error> {
     let unusable = || Error::Compile(format!("cannot load the kernel in {}", folder.display()));
-    if fs::read(folder.join("kernel.tileirbc"))? != bytecode {
+    for name in FILES {
+        let found = fs::symlink_metadata(folder.join(name))?;
+        if !(found.is_file() && is_private(&found, false)) {
+            return Err(unusable());
+        }
+    }
+    let maker = fs::read_to_string(folder.join("kernel.id"))?;
+    let is_current = build_id().map_or(maker.split(' ').next() == Some(VERSION), |id| id == maker);
+    if !is_current || fs::read(folder.join("kernel.tileirbc"))? != bytecode {
         return Err(unusable());
     }
     let header = fs::read_to_string(folder.join("kernel.h"))?;

@@ -1,4 +1,7 @@
-"""Machine code on disk. An entry that is stale, damaged or cannot be written is just a miss."""
+"""Machine code on disk. An entry that is stale, damaged or cannot be written is just a miss.
+
+So is one that someone else could have written: its seal shows damage, but not who made it.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,11 @@ import hashlib
 import json
 import os
 import re
+import stat
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import tilejit
 from tilejit import limits, settings
 
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(code|\w+\.tmp)")
@@ -17,59 +23,99 @@ _TRIM_ODDS = 16  # listing the folder is slow, so only about one store in this m
 
 
 @functools.cache
-def _source_hash() -> bytes:
-    """Of all the code that decides what an object holds."""
+def build_id() -> str:
+    """Tells this version of tilejit from any other, by all the code that decides an object's."""
     import importlib.util
 
-    digest = hashlib.sha256()
+    paths = [limits.__file__]
     for package in ("tilejit.ir", "tilejit.lowering", "tilejit.runtime"):
         spec = importlib.util.find_spec(package)
         assert spec and spec.submodule_search_locations
         for folder, _, names in sorted(os.walk(spec.submodule_search_locations[0])):
-            for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(folder, name), "rb") as file:
-                    digest.update(file.read())
-    return digest.digest()
+            paths += (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py"))
+    digest = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb") as file:
+            digest.update(file.read())
+    return f"{tilejit.__version__} {digest.hexdigest()}"
 
 
 def key_for(source: str | bytes, *facts: Any) -> str:
     data = source.encode(errors="replace") if isinstance(source, str) else source
-    return hashlib.sha256(_source_hash() + repr(facts).encode() + b"\0" + data).hexdigest()
-
-
-def _path(key: str) -> str:
-    return os.path.join(settings.cache_dir(), f"{key}.code")
+    return hashlib.sha256(repr((build_id(), *facts)).encode() + b"\0" + data).hexdigest()
 
 
 def _seal(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
 
 
+def _is_private(status: os.stat_result) -> bool:
+    """Whether nobody can write it but this user, and root, who can write anything."""
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def refusal() -> str | None:
+    """Why the folder is not used, if that is because of who may write it."""
+    with contextlib.suppress(OSError, ValueError):
+        if not _is_private(os.stat(settings.cache_dir())):
+            return "not used, because others can write to it; give it to yourself with mode 700"
+    return None
+
+
+@functools.cache
+def _warn_once(folder: str) -> None:
+    import logging
+
+    logging.getLogger("tilejit").warning("tilejit: the cache %s is %s", folder, refusal())
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[int]:
+    """A descriptor, so that nobody can put another folder in its place once it is checked."""
+    folder = os.open(settings.cache_dir(), os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not _is_private(os.fstat(folder)):
+            _warn_once(settings.cache_dir())
+            raise PermissionError
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _opener(folder: int) -> Callable[[str, int], int]:
+    """It follows no link, and does not wait for a pipe."""
+    more = os.O_NOFOLLOW | os.O_NONBLOCK
+    return lambda name, flags: os.open(name, flags | more, 0o600, dir_fd=folder)
+
+
 def fetch(key: str) -> tuple[Any, bytes] | None:
     """The facts and the code that were stored."""
     try:
-        with open(_path(key), "rb") as file:
+        with _private_folder() as folder, open(f"{key}.code", "rb", opener=_opener(folder)) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                return None
             seal, body = file.read(32), file.read()
+            with contextlib.suppress(OSError):
+                os.utime(file.fileno())  # the least recently used go first
     except (OSError, ValueError):
         return None
     if seal != _seal(key, body):
         return None
-    with contextlib.suppress(OSError):
-        os.utime(_path(key))  # the least recently used go first
     facts, _, code = body.partition(b"\n")
     return json.loads(facts), code
 
 
 def store(key: str, facts: Any, code: bytes) -> None:
-    body = json.dumps(facts).encode() + b"\n" + code
-    draft = os.path.join(settings.cache_dir(), f"{key}.{os.urandom(8).hex()}.tmp")
+    body, draft = json.dumps(facts).encode() + b"\n" + code, f"{key}.{os.urandom(8).hex()}.tmp"
     try:
         os.makedirs(settings.cache_dir(), mode=0o700, exist_ok=True)
-        with open(draft, "wb") as file:
-            file.write(_seal(key, body) + body)
-        os.replace(draft, _path(key))
+        with _private_folder() as folder:
+            with open(draft, "xb", opener=_opener(folder)) as file:
+                file.write(_seal(key, body) + body)
+            os.replace(draft, f"{key}.code", src_dir_fd=folder, dst_dir_fd=folder)
     except (OSError, ValueError):
-        _remove(draft)
+        _remove(os.path.join(settings.cache_dir(), draft))
         return
     if int(key[:4], 16) % _TRIM_ODDS == 0 or len(body) > limits.DISK_CACHE_BYTES >> 10:
         trim(limits.DISK_CACHE_BYTES)

@@ -39,6 +39,8 @@ def describe() -> dict[str, str]:
 
 
 def describe_cache() -> str:
+    if refusal := cache.refusal():
+        return f"{settings.cache_dir()}: {refusal}"
     entries, size = cache.usage()
     return f"{settings.cache_dir()}: {counted(entries, 'file')}, {size / (1 << 20):.1f} MiB"
 
