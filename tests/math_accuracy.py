@@ -67,7 +67,7 @@ def exact_error(name, operands, result):
 
 def compile_function(name, dtype, target, lanes=None, **attrs):
     element = ELEMENTS[dtype]
-    second = [] if name in UNARY else [t.I64 if name == "fpowi" else element]
+    second = [] if name in UNARY else [t.I32 if name == "fpowi" else element]
     loop = compile_loop(make_op(name, [element, *second], element, **attrs), target, lanes)
     return lambda *arrays: loop(*arrays).view(dtype)
 
@@ -117,5 +117,5 @@ def arguments(name, dtype, count, rng):
         y = np.where((x < 0) | (name == "fpowi"), np.round(y), y)
         if name == "pow":
             return [joined(first, any_bits(), x), joined(second, any_bits(), y)]
-        n = np.clip(np.nan_to_num(np.concatenate([second, y]).astype(float)), -(2**62), 2**62)
-        return [joined(first, x), n.astype(np.int64) ^ rng.integers(0, 2, len(n))]
+        n = np.clip(np.nan_to_num(np.concatenate([second, y]).astype(float)), -(2**31), 2**31 - 1)
+        return [joined(first, x), n.astype(np.int32) ^ rng.integers(0, 2, len(n), np.int32)]

@@ -31,7 +31,10 @@ def test_every_invalid_input_is_refused_unless_a_later_version_made_it_legal():
         except (tilejit.ParseError, tilejit.VerifyError, tilejit.UnsupportedError) as error:
             assert error.location.line > 0, name
     assert len(invalid) == 812
-    (legal_since_13_4,) = accepted
+    legal_since_13_4, *legal_since_13_5 = sorted(accepted, key=lambda text: "padding_value" in text)
+    assert all(
+        "atomic_red_view_tko" in text and "padding_value" in text for text in legal_since_13_5
+    )
     assert "rounding<negative_inf> : tile<2x2xf32> -> tile<2x2xf64>" in legal_since_13_4
 
 

@@ -20,7 +20,6 @@ SAVED = {
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
     "cp1252": lambda text: text.encode("cp1252"),
-    "one cp1252 comment": lambda text: text.encode("utf-8-sig") + b"// \x93quoted\x94",
     "tabs": lambda text: text.replace("  ", "\t").encode(),
     "no-break spaces": lambda text: text.replace(" ", "\u00a0").encode(),
     "zero-width spaces": lambda text: text.replace(" ", " \u200b").encode(),
@@ -41,6 +40,21 @@ def test_a_saved_file_reads_as_the_clean_one_with_its_lines_in_place(save, tmp_p
     with pytest.raises(tilejit.ParseError) as caught:
         tilejit.load(path)
     assert caught.value.location[:2] == (str(path), 4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "word", ["\u00b0", "5 \u00b5s", "\u20ac", "Gr\u00f6\u00dfe", "\u201cq\u201d"]
+)
+def test_a_string_keeps_its_one_odd_character(word, encoding):
+    for text in (f'entry @k() {{\n  print_tko "{word}"\n}}', f"// {word}\n{CLEAN}"):
+        for padding in ("", " "):  # an even number of bytes could be UTF-16
+            assert str(tilejit.parse((text + padding).encode(encoding))) == str(tilejit.parse(text))
+
+
+def test_a_file_in_two_encodings_is_refused_with_the_fix():
+    with pytest.raises(tilejit.ParseError, match="save it as UTF-8"):
+        tilejit.parse(CLEAN.encode("utf-8-sig") + b"// \x93quoted\x94")
 
 
 def test_code_outside_a_fence_is_not_dropped():

@@ -188,3 +188,80 @@ def test_a_fault_is_reported_at_its_place(line, kind, column, words):
 def test_a_global_that_cutile_rust_printed_without_its_value_is_not_guessed():
     with pytest.raises(ParseError, match="does not give the initial value of @g"):
         tilejit.parse("cuda_tile.global @g alignment = 4 : tile<1xi32>")
+
+
+KERNELS = "cuda_tile.module @m {\nentry @k(%n: tile<i32>) {}\n}\n"
+HOST = """func.func @main(%x: memref<4xf32>)
+    -> i32
+{
+  %z = arith.constant 0 : i32 // }
+  "a.b"() {s = "}"} : () -> ()
+  return %z : i32
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HOST + KERNELS,
+        f"module attributes {{gpu.container_module}} {{\n{HOST}{KERNELS}{HOST}}}",
+        f"module {{ func.func private @f(i32) -> i32\n{KERNELS} llvm.func @g() }}",
+        f"#map = affine_map<(d0) -> (d0)>\n!buffer = memref<4xf32>\n{KERNELS}%0 = a.b : i32",
+        f"gpu.module @outer {{\n{HOST}{KERNELS}}}",
+        f'"func.func"() ({{\n"func.return"() : () -> ()\n}}) : () -> ()\n{KERNELS}',
+    ],
+)
+def test_host_code_beside_the_module_is_passed_over(text):
+    assert str(tilejit.parse(text)) == str(tilejit.parse(KERNELS))
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (f"// cuda_tile.module\n{HOST}", 2),
+        (f"cuda_tile.module @m {{\n{HOST}}}", 2),
+        (f"{KERNELS}func.func @f() {{\n", 4),
+        (f"{KERNELS}nonsense", 4),
+    ],
+)
+def test_host_code_alone_inside_the_module_or_unfinished_is_refused(text, line):
+    with pytest.raises(tilejit.TileJitError) as caught:
+        tilejit.parse(text)
+    assert caught.value.location.line == line
+
+
+MULTICAST = ", #cuda_tile.ptr_attr<multicast>"
+
+
+def multimem(op, element="i32", pointer=MULTICAST, tensor=MULTICAST, size=4):
+    tensor = f"tensor_view<8x{element}, strides=[1]{tensor}>"
+    view, tile = f"partition_view<tile=({size}), {tensor}>", f"tile<{size}x{element}>"
+    body = f"""%t = make_tensor_view %p, shape = [8], strides = [1] : {tensor}
+        %v = make_partition_view %t : {view}
+        %a, %d = multimem_load_reduce_view_tko weak %v[%i] : {view}, tile<i32> -> {tile}, token
+        {op} %v, %a[%i] {"reduction<max>" * (element == "f64")}
+            : {view}, {tile}, tile<i32> -> token"""
+    return entry(body, f"%p: tile<ptr<{element}{pointer}>>, %i: tile<i32>")
+
+
+REDUCE, F4S = "multimem_reduce_view_tko release sys", "ptr<f4E2M1FN>"
+REFUSED_BY_13_5 = {
+    "rank 0": entry(f"%q = reshape %p : tile<{F4S}> -> tile<1x{F4S}>", f"%p: tile<{F4S}>"),
+    "exponent is tile<i64>": entry("%y = fpowi %x, %n : tile<f32>, tile<i64>",
+                                   "%x: tile<f32>, %n: tile<i64>"),
+    "multicast pointer": multimem(REDUCE, pointer="", tensor=""),
+    "a view of a multicast": multimem(REDUCE, pointer=""),
+    "cannot be 'acquire'": multimem(REDUCE.replace("release", "acquire")),
+    "cannot be 'acq_rel'": multimem(REDUCE.replace("release", "acq_rel")),
+    "cannot 'add' i16": multimem(REDUCE, "i16"),
+    "cannot 'max' f64": multimem(REDUCE, "f64"),
+    "in pairs": multimem(REDUCE, "f16", size=1),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("words", REFUSED_BY_13_5)
+def test_what_tile_ir_13_5_refuses(words):
+    assert tilejit.parse(multimem(REDUCE)).entries
+    with pytest.raises((tilejit.ParseError, VerifyError), match=words):
+        tilejit.parse(REFUSED_BY_13_5[words])

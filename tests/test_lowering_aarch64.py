@@ -36,7 +36,7 @@ def cases(rng):
 
     for dtype, element in ELEMENTS.items():
         for name in FUNCTIONS:
-            second = [] if name in UNARY else [t.I64 if name == "fpowi" else element]
+            second = [] if name in UNARY else [t.I32 if name == "fpowi" else element]
             arrays = arguments(name, dtype, 80, rng)
             if name in ("sin", "cos", "tan"):  # two C libraries need not agree
                 arrays = [a[~(abs(a) > 2**24)] for a in arrays]

@@ -124,7 +124,7 @@ def test_results_that_are_floats_come_out_exactly(dtype, target):
     assert call("tanh", dtype([20, np.inf, -np.inf])) == [1, 1, -1]
     x, n = np.array(list(itertools.product(range(-27, 28), range(6)))).T
     assert call("pow", x.astype(dtype), n.astype(dtype)) == (x**n).tolist()
-    assert call("fpowi", x.astype(dtype), n) == (x**n).tolist()
+    assert call("fpowi", x.astype(dtype), n.astype(np.int32)) == (x**n).tolist()
 
 
 @pytest.mark.parametrize("dtype", ELEMENTS)

@@ -129,8 +129,7 @@ def any_access(g: Builder, memory: Memory, shape: Shape, drift: int = 0) -> Acce
     if g.chance(25):
         masks.append(_free_mask(g, shape, [line for _, line in sorted(coordinates)]))
     low, high = (sum(term.range[end] for term in terms) for end in (0, 1))
-    slack = 2 * (rank + 8) * (memory.element == F4)  # each offset of such a pointer rounds down
-    base = g.pointer(memory, low + min(drift, 0) - slack, high + max(drift, 0))
+    base = g.pointer(memory, low + min(drift, 0), high + max(drift, 0))
     pointers, pending = g.spread(base, shape), terms.pop()
     for term in terms[::-1]:
         if term.element == pending.element and g.chance(65):
@@ -168,10 +167,10 @@ def scatter(g: Builder, access: Access, value: Value) -> None:
 
 @weighted(LEAVES, 5)
 def load(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
-    if limit and element == E8M0:
+    if element == F4 or (limit and element == E8M0):
         return None
     memory = readable(g, element, limit)
-    if len(shape) > 1 and element != F4 and g.chance(12):  # shape ops on the pointers themselves
+    if len(shape) > 1 and g.chance(12):  # shape ops on the pointers themselves
         order = g.order(len(shape))
         source = tuple(shape[order.index(axis)] for axis in range(len(shape)))
         parts = any_access(g, memory, source)
@@ -186,7 +185,7 @@ def load(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | N
 @weighted(BRANCHES, 1)
 def load_either(g: Builder, element: str, shape: Shape, limit: int | None) -> Value | None:
     """Pointers into two arrays, chosen lane by lane or all at once."""
-    if limit and element == E8M0:
+    if element == F4 or (limit and element == E8M0):
         return None
     a, b = (any_access(g, readable(g, element, limit), shape) for _ in range(2))
     which = g.spread(g.value("i1", ()), shape) if g.chance(50) else g.value("i1", shape)
@@ -198,6 +197,8 @@ def load_either(g: Builder, element: str, shape: Shape, limit: int | None) -> Va
 @weighted(EFFECTS, 4)
 def store(g: Builder) -> None:
     value = something_to_store(g)
+    if value.element == F4:  # which only views can reach
+        value = g.cast("ftof", value, "f32")
     scatter(g, any_access(g, g.memory(value.element, None, private=True), value.shape), value)
 
 

@@ -379,15 +379,30 @@ def atomic_mode(data: str) -> Check:
 
 
 def reducible_view(op: Op) -> None:
-    if op["view"].view.sparse_dim is not None or op["view"].view.padding:
-        fail(op, "needs a partition_view or a strided_view with no padding_value")
+    if op["view"].view.sparse_dim is not None:
+        fail(op, "needs a partition_view or a strided_view")
 
 
-def multimem_reduction(op: Op) -> None:
-    element, kind = op["tile"].element, op.attrs["reduction"]
-    floats = (t.F16, t.BF16, t.F32, t.F64) if kind in ("add", "min", "max") else ()
+def multimem(op: Op) -> None:
+    view, halves = op["view"].view, (t.F16, t.BF16)
+    element, kind = view.tensor.element, op.attrs.get("reduction", "add")
+    if view.kind != "partition_view":
+        fail(op, f"needs a partition_view, not a {view.kind}")
+    floats: tuple[t.Scalar, ...] = (*halves, t.F32, t.F64) if kind == "add" else ()
+    if kind in ("min", "max") and op.name == "multimem_load_reduce_view_tko":
+        floats = halves
     if element not in (t.I32, t.I64, *floats):
-        fail(op, f"cannot '{kind}' {element}")
+        fail(op, f"cannot {repr(kind) if 'reduction' in op.attrs else 'store'} {element}")
+    if element in halves and (view.tile_type.size == 1 or view.tensor.strides.count(1) != 1):
+        fail(op, f"moves {element} in pairs: it needs two or more, and one static stride of 1")
+    tiling = op["view"].op
+    tensor = tiling["tensor_view"].op if tiling and "tensor_view" in tiling.operands else None
+    base = tensor["base"].element if tensor and tensor.name == "make_tensor_view" else None
+    if view.tensor.attr != "multicast" or (
+        isinstance(base, t.Pointer) and base.attr != "multicast"
+    ):
+        fail(op, "needs a view of a multicast pointer",
+             "give the pointer and its tensor_view #cuda_tile.ptr_attr<multicast>")  # fmt: skip
 
 
 def join_tokens(op: Op) -> None:

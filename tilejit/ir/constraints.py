@@ -89,6 +89,8 @@ def _tile_problem(type: t.TileType) -> str | None:
         return f"{type} is past the limit of {limits.TILE_ELEMENTS:,} elements in a tile"
     if type.element is t.E2M1 and type.size % 2:
         return f"a tile of {t.E2M1} must have an even number of elements"
+    if type.shape and isinstance(type.element, t.Pointer) and type.element.pointee is t.E2M1:
+        return f"a tile of pointers to {t.E2M1} must have rank 0; reach such memory through a view"
     return None
 
 

@@ -91,3 +91,13 @@ def control_edges(
 def carried_arguments(loop: Op) -> list[Value]:
     """The body's arguments, less the counter of a `for`."""
     return loop.regions[0].args[loop.name == "for" :]
+
+
+def synchronises(op: Op) -> bool:
+    return op.attrs.get("memory_ordering_semantics", "weak") != "weak"
+
+
+def spin_loops(function: Function) -> set[Op]:
+    """The loops in which a block may wait for another: unbounded ones that synchronise."""
+    loops = (op for op in function.body.walk() if op.name == "loop")
+    return {loop for loop in loops if any(map(synchronises, loop.regions[0].walk()))}

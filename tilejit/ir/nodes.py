@@ -71,7 +71,13 @@ class Op:
         self.attrs: dict[str, Any] = {}
         self.results: list[Value] = []
         self.regions: list[Block] = []
-        self.serial = 0  # position in its function; generated code reports faults by it
+        self.serial = 0  # position in its function as that was read; faults are reported by it
+
+    def successor(self, name: str) -> Op:
+        """An empty op that stands for this one, or for a part of it, in a rewritten function."""
+        op = Op(name, self.location)
+        op.serial = self.serial
+        return op
 
     def __getitem__(self, name: str) -> Value:
         return self.operands[name][0]
@@ -115,6 +121,11 @@ class Function:
         self.body = Block()
         self.result_types: list[Type] = []
         self.hints: dict[str, Any] = {}
+
+    def number_ops(self) -> None:
+        """For whatever makes a module's source. A rewrite keeps the numbers that it finds."""
+        for serial, op in enumerate(self.body.walk()):
+            op.serial = serial
 
 
 class Global(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -14,6 +15,11 @@ from tilejit.ir.table import OPS
 _FUNCTIONS = ("entry", "testing$func")
 _ATTRIBUTE_NAME = re.compile(r"([\w.]+)\s*=")
 _NO_BLOCK = re.compile(r"\{\s*\}")
+_TILE_MODULE = re.compile(r'"?cuda_tile\.module\b')
+# What can hide a bracket or the start of a module, and those themselves.
+_LANDMARK = re.compile(r'"?cuda_tile\.module\b|"(?:[^"\\\n]|\\.)*+"|//[^\n]*|[(){}\n]')
+_OWN_ITEM = re.compile(r'"?(?:builtin\.module\b|cuda_tile\.)')
+_HOST_OP = re.compile(r'%|"?\w+\.\w')
 _GLOBAL_FLAGS = re.compile(r"(?:(?:public|private|constant)\s+)*")
 
 
@@ -26,6 +32,11 @@ class _ModuleParser(OpParser):
         super().__init__(text, file)
         self.module = Module("kernels", file)
         self.modules_seen = 0
+        self.is_in_tile_module = False
+
+    @functools.cached_property
+    def has_tile_module(self) -> bool:
+        return any(_TILE_MODULE.match(found[0]) for found in _LANDMARK.finditer(self.text))
 
     def parse(self) -> Module:
         while not self.at_end:
@@ -35,6 +46,44 @@ class _ModuleParser(OpParser):
         return self.module
 
     def item(self) -> None:
+        start, depth = self.position, self.depth
+        if self.is_in_tile_module or not self.has_tile_module:
+            self.own_item()
+        elif self.looking_at(_TILE_MODULE):
+            self.is_in_tile_module = True
+            self.own_item()
+            self.is_in_tile_module = False
+        elif self.at(("#", "!")):
+            try:
+                self.own_item()
+            except (ParseError, UnsupportedError):  # an alias that only host code can use
+                self.position, self.depth = start, depth
+                self.host_code()
+        elif self.looking_at(_HOST_OP) and not self.looking_at(_OWN_ITEM):
+            self.host_code()
+        else:
+            self.own_item()
+
+    def host_code(self) -> None:
+        """Passes over an op of another dialect, but reads any Tile IR module nested in it."""
+        start, depth = self.position, 0
+        while found := _LANDMARK.search(self.text, self.position):
+            if _TILE_MODULE.match(found[0]):
+                self.position = found.start()
+                self.item()
+                continue
+            if not depth and found[0] in ("}", ")", "\n"):
+                self.move_to(found.start())
+                if not (found[0] == "\n" and self.at(("{", "->", ":", "attributes", "loc("))):
+                    return
+                continue
+            depth += (found[0] in "({") - (found[0] in ")}")
+            self.position = found.end()
+        if depth:
+            self.fail("this op's brackets are never closed", start)
+        self.position = len(self.text)
+
+    def own_item(self) -> None:
         start = self.position
         if self.accept("#"):
             self.word()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from typing import BinaryIO
@@ -13,12 +12,7 @@ from tilejit.ir.nodes import Function, Module
 from tilejit.ir.verifier import verify
 
 _BYTECODE_MAGIC = b"\x7fTileIR\0"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _OTHER_FORMATS = {
     b"\x7fELF": ("machine code, such as a cubin", "tilejit needs the Tile IR it was made from"),
     b"ML\xefR": ("MLIR's own bytecode", "save the module as text, or as Tile IR bytecode"),
@@ -38,16 +32,17 @@ def parse(source: str | bytes, filename: str = "<string>") -> Module:
         message = f"the input is past the limit of {limits.FILE_BYTES >> 20} MiB"
         raise ParseError(message, Location(filename))
     source = source if isinstance(source, str) else bytes(source)
-    if isinstance(source, bytes) and source.startswith(_BYTECODE_MAGIC):
+    if isinstance(source, str):
+        module = _read_text(source, filename)
+    elif source.startswith(_BYTECODE_MAGIC):
         from tilejit.ir.bytecode import read_bytecode
 
         module = read_bytecode(source, filename)
+        module.source = source
     else:
-        from tilejit.ir.parser import parse_text
-
-        source = _clean(source if isinstance(source, str) else _decode(source, filename))
-        module = parse_text(source, filename)
-    module.source = source
+        module = _read_saved_text(source, filename)
+    for function in module.functions:
+        function.number_ops()
     verify(module)
     return module
 
@@ -84,27 +79,36 @@ def read_stream(stream: BinaryIO, name: str) -> Module:
     return parse(bytes(data), name)
 
 
-def _decode(data: bytes, filename: str) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    start = data[:64]
+def _read_text(text: str, filename: str) -> Module:
+    from tilejit.ir.parser import parse_text
+
+    text = _clean(text)
+    module = parse_text(text, filename)
+    module.source = text
+    return module
+
+
+def _read_saved_text(data: bytes, filename: str) -> Module:
+    import charset_normalizer
+
     for magic, (what, advice) in _OTHER_FORMATS.items():
-        if start.startswith(magic):
+        if data.startswith(magic):
             raise ParseError(f"this is {what}, not Tile IR", Location(filename), [advice])
-    if start and start.count(0) * 3 > len(start) and b"\0\0" not in start:  # UTF-16 with no mark
-        return data.decode("utf-16-be" if start[0] == 0 else "utf-16-le", errors="replace")
-    if b"\0" in start.rstrip(b"\0"):
-        raise ParseError("this is neither Tile IR text nor Tile IR bytecode", Location(filename))
-    return "".join(map(_decode_line, data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    """Line by line, so that one comment from another editor does not garble every string."""
+    # Code has more symbols than the prose that the default threshold suits.
+    text = charset_normalizer.from_bytes(
+        data, threshold=0.5, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if text is None:
+        message = "this is neither Tile IR text nor Tile IR bytecode"
+        raise ParseError(message, Location(filename), ["if it is text, save it as UTF-8"])
     try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
+        return _read_text(str(text), filename)
+    except ParseError as error:
+        if text.encoding not in ("ascii", "utf_8"):
+            error.notes.append(
+                f"its encoding was taken to be {text.encoding}; if not, save it as UTF-8"
+            )
+        raise
 
 
 def _clean(text: str) -> str:

@@ -174,7 +174,8 @@ arithmetic({"mulhii": 77}, k.INT, "x y")
 
 op("fpowi", 121, "elementwise", "source ,exponent : source exponent",
    c.same_type("source", "result"), c.same_shape("source", "exponent"), since=4,
-   results={"result": k.FLOAT}, operands={"source": k.FLOAT, "exponent": k.INT})
+   results={"result": k.FLOAT},
+   operands={"source": k.FLOAT, "exponent": k.tile_of(t.I1, t.I8, t.I16, t.I32)})
 op("cmpf", 14, "elementwise", "comparison_predicate comparison_ordering lhs ,rhs : lhs -> result",
    c.same_type("lhs", "rhs"), c.same_shape("lhs", "result"), results={"result": k.MASK},
    attrs={"comparison_predicate": PREDICATE,
@@ -340,16 +341,18 @@ op("atomic_red_view_tko", 117, "memory",
    operands={**PLACE, "value": k.NUMBER, **AFTER})
 op("multimem_load_reduce_view_tko", 123, "memory",
    f"{ORDER} view [index] : view index* -> tile result_token",
-   c.scope, c.view_access("tile"), since=5, results={"tile": k.NUMBER, **DONE},
+   c.scope, c.view_access("tile"), c.multimem, since=5, results={"tile": k.NUMBER, **DONE},
    attrs={**LOADING, "reduction": REDUCTION, **inbounds(5)}, operands={**PLACE, **AFTER})
 op("multimem_reduce_view_tko", 124, "memory",
    f"{ORDER} view ,tile [index] : view tile index* -> result_token",
-   c.view_access("tile"), c.multimem_reduction, since=5, results=DONE,
-   attrs={**ATOMIC, "reduction": REDUCTION, **inbounds(5)},
+   c.view_access("tile"), c.multimem, since=5, results=DONE,
+   attrs={**ordering("relaxed", "release"), "memory_scope": SCOPE, "reduction": REDUCTION,
+          **inbounds(5)},
    operands={"view": k.TILE_VIEW, "tile": k.NUMBER, "index": many(k.INT), **AFTER})
 op("multimem_store_view_tko", 125, "memory",
    f"{ORDER} view ,tile [index] : view tile index* -> result_token",
-   c.scope, c.view_access("tile"), since=5, results=DONE, attrs={**STORING, **inbounds(5)},
+   c.scope, c.view_access("tile"), c.multimem, since=5, results=DONE,
+   attrs={**STORING, **inbounds(5)},
    operands={"view": k.TILE_VIEW, "tile": k.NUMBER, "index": many(k.INT), **AFTER})
 
 # Ordering and effects.

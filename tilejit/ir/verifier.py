@@ -11,7 +11,7 @@ from tilejit.ir.table import OPS, named
 
 
 def verify(module: Module) -> None:
-    """Raise VerifyError at the first broken rule. Also numbers each function's ops."""
+    """Raise VerifyError at the first broken rule."""
     names: set[str] = set()
     symbols: list[Global | Function] = [*module.globals, *module.functions]
     for symbol in symbols:
@@ -47,7 +47,6 @@ class _FunctionVerifier:
         self.function = function
         self.globals = variables
         self.parents: list[Op] = []
-        self.count = 0
 
     def verify(self) -> None:
         function = self.function
@@ -64,8 +63,6 @@ class _FunctionVerifier:
 
     def block(self, block: Block) -> None:
         for op in block.ops:
-            op.serial = self.count
-            self.count += 1
             if OPS[op.name].role == "terminator" and op is not block.ops[-1]:
                 fail(op, "must be the last op of its block")
             self.op(op)
