@@ -20,6 +20,7 @@ import torch
 
 import tilejit
 from benchmarks import ROOT, machine
+from benchmarks.growth import GROWTHS, compiler_of
 from benchmarks.targets import Verdict
 from benchmarks.timing import Call, Effort, Side, environment, race
 from examples.gemm import gemm
@@ -182,6 +183,22 @@ def compile_time(threads: int, effort: Effort) -> Iterator[Verdict]:
     yield Verdict("reading and compiling a module ten times the size", at_most=ABOUT_TEN, **times)
 
 
+def compile_growth(threads: int, effort: Effort) -> Iterator[Verdict]:
+    """The worst of the kernels that grow in their arrays, and of those that grow in their ops."""
+    worst: dict[str, list[tuple[float, str]]] = {"arrays": [], "ops": []}
+    for name, growth in GROWTHS.items():
+        compilers = [compiler_of(growth, growth.usual * times) for times in (10, 1)]
+        rounds = [[run() for run in compilers] for _ in range(min(3, effort.rounds))]
+        found = _quotient(*map(min, zip(*rounds, strict=True)))
+        worst["arrays" if "{n}" in growth.arrays else "ops"].append(
+            (found["figure"], f"{name}, {found['detail']}")
+        )
+    for what, figures in worst.items():
+        figure, detail = max(figures)
+        detail = f"highest of {len(figures)}: {detail}"
+        yield Verdict(f"compiling ten times the {what}", figure, at_most=15, detail=detail)
+
+
 def avx2_matmul(threads: int, effort: Effort) -> Iterator[Verdict]:
     if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
         ratio = _fresh("matmul_ratio", threads, effort.rounds, **AVX2_ONLY)
@@ -192,6 +209,7 @@ Probe = Callable[[int, Effort], Iterator[Verdict]]
 PROBES: dict[str, Probe] = {
     "first compile": first_compile,
     "compile time": compile_time,
+    "compile growth": compile_growth,
     "warm launch": warm_launch,
     "start-up": start_up,
     "two threads": two_threads,

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from tilejit import limits
+
 if TYPE_CHECKING:
     from tilejit.lowering.builder import Builder, V
 
@@ -23,7 +25,7 @@ LARGE_LAUNCH = 44 << 20  # bytes, against an L3 cache of 32 MiB
 STRIP_ROWS = 4 << 10, 32 << 10
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
-# Why a block failed. The comments say what the fault's `a` and `b` hold.
+# Why a block failed. The comments say what the fault's `a`, `b` and `c` hold.
 OUT_OF_BOUNDS = 1  # the address
 MISALIGNED = 2  # the address
 BAD_PIECE = 3  # the axis and the index
@@ -31,6 +33,7 @@ BAD_STEP = 4  # the step
 ASSERTION = 5  # a pointer to one byte for each element, and their number
 OUT_OF_MEMORY = 6  # the bytes wanted
 BAD_GRID = 7  # only from a compiled library. These numbers are its public error codes.
+OUTSIDE_VIEW = 8  # the index, the view's length and the tile's axis. A library says OUT_OF_BOUNDS
 
 
 class Needs(NamedTuple):
@@ -41,6 +44,10 @@ class Needs(NamedTuple):
     spins: bool  # a block may wait for another
     uses_panels: bool
     has_allocas: bool  # then each thread needs an empty span, from `scratch_span` on
+
+    def most_threads(self, threads: int) -> int:
+        """That may take part in a launch on so many."""
+        return threads + limits.THREADS * self.spins
 
     @property
     def smallest_chunk(self) -> int:
@@ -103,17 +110,20 @@ class Record:
 # Memory that the kernel may touch. Spans come in the order of Launch.buffers.
 SPAN = Layout("start length writable")
 
-FAULT = "fault serial fault_block a b"
+FAULT = "fault serial fault_block a b c"
 
-# One launch, shared by its threads. Blocks from `limit` on must not run, or must stop.
+# One launch, shared by its threads. Blocks from `limit` on must not run, or must stop. In a kernel
+# that spins, `printer` is a lock, which holds its owner's seat plus one. residency.py has the rest.
 JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
     largest_chunk spins *panels panel_bytes epoch *host *shares share_count
-    | done | limit reused | panels_used | lock {FAULT} |
+    | done | limit reused | panels_used | lock {FAULT}
+    | printer done_before extras extra_seats extras_running *extra_handles *write |
 """)
 
-# `poll(thread)` is called now and then, and `write(thread, text, length)` prints.
-THREAD = Layout(f"*job *arena arena_bytes seat home budget block *poll *write {FAULT} |")
+# `poll(thread)` is called now and then, and `write(thread, text, length)` prints. `spun` counts
+# trips of the loops that may wait.
+THREAD = Layout(f"*job *arena arena_bytes seat home budget block spun *poll *write {FAULT} |")
 
 # The rest is between the JIT's launcher and Python.
 LAUNCH = "tilejit_launch"

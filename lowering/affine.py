@@ -108,7 +108,7 @@ class Analysis:
                 self.exact(last, tile.operands[1].element, wrapping=True),
                 tile.element.pointee,
             )
-            return first.plus(count.times(pointee.bytes)) if count and pointee.bits != 4 else None
+            return first.plus(count.times(pointee.bytes)) if count else None
         if (
             name == "remi" and last.is_uniform
         ):  # Triton wraps rows with %, which seldom changes them

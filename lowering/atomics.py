@@ -16,7 +16,8 @@ from tilejit.lowering.memory import access_of
 from tilejit.lowering.pointers import Access
 from tilejit.lowering.stored import Stored
 from tilejit.lowering.tiles import Tile, is_computed
-from tilejit.lowering.transactions import transact, updated
+from tilejit.lowering.transactions import added, transact
+from tilejit.lowering.views import check_inbounds
 
 _ATOMIC_WORK = 20
 
@@ -24,7 +25,7 @@ _ATOMIC_WORK = 20
 def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
     if not element.is_float or mode == "xchg":
         return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
-    change = functools.partial(updated, value=value, element=element, mode=mode)
+    change = functools.partial(added, value=value, element=element)
     return transact(pointer, value.kind, 1, change, ordering)
 
 
@@ -36,6 +37,7 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
     found = access.box(with_lanes(bits, range(bits)), bits) if 0 < across < bits else None
     if not found or list(found[0].axes[0].bits[:across]) != list(range(across)):
         return None
+    b.note("vector-atomics")
     box, starts = found[0], found[0].origin
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)
@@ -47,13 +49,14 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
         start = with_lanes(bits, range(across))
         with sweep(ctx, start, range(across, bits), [memory, values]) as index:
             value = values.vector(index, 1 << across)
-            change = functools.partial(updated, value=value, element=element)
+            change = functools.partial(added, value=value, element=element)
             transact(memory.address(index), value.kind, value.lanes, change, access.ordering)
     return ~usable
 
 
 @lowers("atomic_rmw_tko", "atomic_cas_tko", "atomic_red_view_tko", "multimem_reduce_view_tko")
 def _atomic(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
     b, data = (
         ctx.b,
         next(op[name] for name in ("arg", "val", "value", "tile") if name in op.operands),
@@ -67,7 +70,9 @@ def _atomic(ctx: Context, op: Op) -> None:
     tiles = [access.addresses, access.mask, values]
     tally, start = ctx.tallies.get(op), with_lanes(access.bits, ())
     mode, is_left = op.attrs.get("mode") or op.attrs.get("reduction", ""), None
+    b.note("batch-atomics", op in ctx.backlogs)
     if tally:
+        b.note("privatize-atomics")
         is_left = tally.add(ctx, *tiles)
     elif mode in ("add", "addf") and not wanted:
         is_left = _add_adjacent(ctx, access, values)

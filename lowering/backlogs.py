@@ -5,14 +5,13 @@ A thread holds back those that go to one address. It then adds them in turn, in 
 
 from __future__ import annotations
 
-from tilejit.ir.effects import Origin
+from tilejit.ir.effects import Origin, synchronises
 from tilejit.ir.nodes import Op
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.plan import synchronises
 from tilejit.lowering.tallies import unobserved_additions
-from tilejit.lowering.transactions import transact, updated
+from tilejit.lowering.transactions import added, transact
 
 _LONGEST = 64
 
@@ -40,7 +39,7 @@ class Backlog:
             total = self.b.variable(old, "total")
             with self.b.loop(self.count.get()) as number:
                 value = self.values.offset(number, kind).load(kind)
-                total.set(updated(total.get(), value, self.element))
+                total.set(added(total.get(), value, self.element))
             return total.get()
 
         with self.b.when(self.count.get() > 0):

@@ -14,6 +14,8 @@ from tilejit.lowering.builder import Builder, V
 from tilejit.lowering.context import Context
 
 _FAR = 1 << 56  # more than any span, and small enough to add up
+_MOST_INLINE = 6
+_REGION = abi.Layout("start length")
 
 
 class Spans:
@@ -36,6 +38,7 @@ class Spans:
         self._place_allocas()
         self._order = {origin: number for number, origin in enumerate(self.ranges)}
         self._changes: dict[Origin, V] = {}
+        self._apart: dict[Origin, V] = {}
         self.only_written: set[Origin] = set()
         self.passes: dict[Op, list[Op]] = {}  # all the loads of an array that several loops read
 
@@ -74,21 +77,22 @@ class Spans:
         for loads in read.values():
             if len({ctx.plan.loop_of[op] for op in loads}) == len(loads) > 1:
                 self.passes.update(dict.fromkeys(loads, loads))
-        stored = [region for origin in reach if origin in written for region in reach[origin]]
+        stored = _Regions(
+            ctx, [each for origin in reach if origin in written for each in reach[origin]]
+        )
         for origin in read:
             changes = self.b.const("i1", origin in written or None in written)
-            for start, length in reach[origin] if not changes.known else ():
-                for region in stored:
-                    changes |= _overlap(start, length, *region)
+            for region in reach[origin] if not changes.known else ():
+                changes |= stored.overlap(*region)
             self._changes[origin] = changes
+        spans = _Regions(ctx, list(self.ranges.values()))
+        for number, (origin, region) in enumerate(self.ranges.items()):
+            if origin in written:
+                self._apart[origin] = ~spans.overlap(*region, but=number)
 
     def is_apart(self, origin: Origin) -> V:
-        """Whether no other argument or global shares memory with this one."""
-        (start, length), apart = self.ranges[origin], self.b.const("i1", 1)
-        for other, region in self.ranges.items():
-            if other is not origin:
-                apart &= ~_overlap(start, length, *region)
-        return apart
+        """Whether no other argument or global shares memory with this one, which is written."""
+        return self._apart[origin]
 
     def may_change(self, op: Op) -> V:
         """Whether the kernel may write the memory that this load reads."""
@@ -126,6 +130,41 @@ class Spans:
         return (
             address - self.ranges[origin][0] if isinstance(origin, Op) and not others else address
         )
+
+
+class _Regions:
+    """Starts and lengths. Many go in a table, so that there is no code for each pair."""
+
+    def __init__(self, ctx: Context, regions: list[tuple[V, V]]) -> None:
+        self.b, self.regions = ctx.b, regions
+        if len(regions) > _MOST_INLINE:
+            self.table = ctx.arena.reserve(len(regions) * _REGION.size).pointer
+            for number, (start, length) in enumerate(regions):
+                entry = _REGION.at(self.table, number)
+                entry["start"], entry["length"] = start, length
+
+    def overlap(self, start: V, length: V, but: int = -1) -> V:
+        b, found = self.b, self.b.const("i1", 0)
+        if len(self.regions) > _MOST_INLINE:
+            search = b.unit.helper("overlaps_any", None, functools.partial(_define_overlaps_any, b))
+            return b.call(
+                search, "i1", [self.table, b.i64(len(self.regions)), b.i64(but), start, length]
+            )
+        for number, region in enumerate(self.regions):
+            if number != but:
+                found |= _overlap(start, length, *region)
+        return found
+
+
+def _define_overlaps_any(caller: Builder, name: str) -> None:
+    parameters = {"table": "ptr", **dict.fromkeys(("count", "but", "start", "length"), "i64")}
+    b = caller.unit.function(name, "i1", parameters, internal=True)
+    table, count, but, start, length = b.args
+    with b.loop(count) as number:
+        other = _REGION.at(table, number)
+        with b.when(number.ne(but) & _overlap(start, length, other["start"], other["length"])):
+            b.ret(b.const("i1", 1))
+    b.ret(b.const("i1", 0))
 
 
 def _overlap(start: V, length: V, other: V, other_length: V) -> V:

@@ -7,11 +7,13 @@ and writing a kernel with it takes a fraction of the time.
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from tilejit.lowering import outlining
 from tilejit.lowering.ssa import FLOAT_BITS, Operand, V, bits_of, type_of
 from tilejit.lowering.target import MOSTLY_PRODUCTS, Target
 
@@ -23,6 +25,7 @@ __all__ = [
     "V",
     "Variable",
     "bits_of",
+    "largest",
     "safe_name",
     "type_of",
 ]
@@ -42,6 +45,7 @@ class Variable:
     def __init__(self, b: Builder, kind: str, lanes: int = 1, name: str = "var") -> None:
         self.kind, self.lanes = kind, lanes
         self.slot = b.stack(type_of(kind, lanes), name)
+        b.variables[self.slot.ref] = type_of(kind, lanes)
 
     def get(self) -> V:
         return self.slot.load(self.kind, self.lanes)
@@ -60,6 +64,7 @@ class Unit:
         self.target = target
         self.is_mostly_products = False
         self.is_light = True  # until it gets a kernel that is not
+        self.optimizations: set[str] = set()  # those that its kernels have code for
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
@@ -124,6 +129,10 @@ class Builder:
         self.args = [_parameter(self, *item) for item in parameters.items()]
         linkage = "internal " if internal else ""
         self._header = f"define {linkage}{result} @{name}({', '.join(map(str, self.args))})"
+        self._attributes = " #0"
+        self.is_outlined = False
+        self.values: list[V] = [*self.args]  # all that have names, but for buffers
+        self.variables: dict[str, str] = {}  # the type in each Variable's slot
         self.hint = "v"  # new values and blocks are named after this
         self.prologue: list[str] = []
         self.lines: list[str] = []
@@ -136,23 +145,28 @@ class Builder:
 
     def __str__(self) -> str:
         last = [] if self.terminated else ["  unreachable"]
-        return "\n".join(
-            [
-                f"\n{self._header} #0 {{",
-                "entry:",
-                *self.prologue,
-                *filter(str.strip, self.lines),
-                *last,
-                "}",
-            ]
-        )
+        lines = [*filter(str.strip, self.lines), *last]
+        if self.is_outlined:
+            types = {value.ref: value.type for value in self.values}
+            parameters, lines = [arg.ref for arg in self.args], "\n".join(lines).split("\n")
+            listing = outlining.Listing(
+                self.name, parameters, self.prologue, lines, types, self.variables
+            )
+            return outlining.outlined(listing, self._header, self._attributes)
+        head = f"\n{self._header}{self._attributes} {{"
+        return "\n".join([head, "entry:", *self.prologue, *lines, "}"])
+
+    def outline_if_long(self) -> None:
+        """For a function that returns nothing, and whose length has no bound."""
+        self.is_outlined = len(self.lines) > outlining.LONGEST
+        self.note("outline", self.is_outlined)
 
     def align_stack(self) -> None:
         """Or LLVM spills vectors where they may straddle a page, which can slow a loop by a third.
 
         It costs a register, for want of which the AVX-512 matrix kernel would spill its sums.
         """
-        self._header += f" alignstack({self.target.vector_bytes})"
+        self._attributes = f" alignstack({self.target.vector_bytes}) #0"
 
     def fresh(self, name: str | None = None) -> str:
         """A new local name. Users' text is cut down to letters, digits, `_` and `.`."""
@@ -230,6 +244,7 @@ class Builder:
         """A slot on the stack, of a few KiB at most."""
         slot = V(self, "ptr", 1, "%" + self.fresh(name))
         self.prologue.append(f"  {slot.ref} = alloca {type}")
+        self.values.append(slot)
         return slot
 
     def variable(self, initial: V, name: str = "var") -> Variable:
@@ -248,6 +263,7 @@ class Builder:
         self._count += 1
         value = V(self, kind, lanes, f"%{self.hint}.{self._count}")
         self.do(f"{value.ref} = {text}")
+        self.values.append(value)
         return value
 
     def pure(self, kind: str, lanes: int, text: str) -> V:
@@ -289,6 +305,11 @@ class Builder:
         self.call(
             "llvm.prefetch.p0", "void", [pointer, self.i32(write), self.i32(locality), self.i32(1)]
         )
+
+    def note(self, optimization: str, applies: object = True) -> None:
+        """Records that there is code for one of those in docs/optimizations.md."""
+        if applies:
+            self.unit.optimizations.add(optimization)
 
     def comment(self, text: str) -> None:
         self.lines.append("  ; " + re.sub(r"[^ -~]", "?", text))
@@ -399,6 +420,10 @@ class Builder:
         if not self.terminated:
             self.jump(body)
         self.start(after)
+
+
+def largest(numbers: Iterable[V]) -> V:
+    return functools.reduce(lambda x, y: x.intrinsic("smax", y), numbers)
 
 
 def _bytes(data: bytes) -> str:

@@ -26,6 +26,7 @@ def bypasses_for(ctx: Context, op: Op, box: Box, tile: Tile) -> list[Bypass]:
     alone = not others and origin in ctx.spans.only_written and not ctx.plan.synchronises
     if not (b.target.habits.bypasses and ctx.options.may_be_large and fits and alone):
         return []
+    b.note("nontemporal")
     large = (ctx.spans.ranges[origin][1] >= _LARGE_RESULT) & (ctx.spans.total >= LARGE_LAUNCH)
     large &= ctx.spans.is_apart(origin)  # or its lines may have just been read
     starts = box.origin | box.axes[0].high * box.element.bytes  # and so, mostly, the next row's

@@ -59,6 +59,7 @@ class Context:
     spans: Spans
     tallies: dict[Op, Tally]
     backlogs: dict[Op, Backlog]
+    stored_extents: dict[tuple[int, int], V]
 
     def __init__(
         self, b: Builder, module: Module, effects: Effects, plan: Plan, options: Options
@@ -91,8 +92,8 @@ class Context:
         self.next_block = b.fresh("next_block")
 
     @functools.cached_property
-    def sides(self) -> list[Side]:
-        return sides_of(self.plan.function)
+    def sides(self) -> dict[tuple[Value, int], Side]:
+        return {axis: side for side in sides_of(self.plan.function) for axis in side.axes.items()}
 
     def tile(self, value: Value) -> Tile:
         tile = self.values[value]
@@ -150,16 +151,18 @@ class Context:
             self.b.comment(f"{op.name}, line {(op.location.origin or op.location).line}")
         RULES[op.name](self, op)
 
-    def fail(self, op: Op, kind: int, a: V | int = 0, b: V | int = 0) -> None:
-        """Record a fault and leave the kernel."""
-        for name, value in (("fault", kind), ("serial", op.serial), ("a", a), ("b", b)):
+    def fail(self, op: Op, kind: int, *details: V | int) -> None:
+        """Record a fault and leave the kernel. abi.py says what each kind's details are."""
+        for name, value in zip(
+            ("fault", "serial", *"abc"), (kind, op.serial, *details), strict=False
+        ):
             self.thread[name] = value
         self.b.ret()
 
-    def fail_if(self, condition: V, op: Op, kind: int, a: V | int = 0, b: V | int = 0) -> None:
+    def fail_if(self, condition: V, op: Op, kind: int, *details: V | int) -> None:
         if condition.known != 0:
             with self.b.when(condition, rarely=True):
-                self.fail(op, kind, a, b)
+                self.fail(op, kind, *details)
 
     def poll(self, work: V | int) -> None:
         """Account for work done. Now and then, let the host act, and stop if it says so."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import carried_arguments
@@ -21,6 +21,12 @@ from tilejit.lowering.tiles import Map, Tile, Uniform
 from tilejit.lowering.walks import is_walk, lower_walk
 from tilejit.lowering.wide_walks import is_wide_walk, take_whole_steps
 
+Later = Callable[[Buffer], bool]  # whether a value that is yet to be put in its slot reads a buffer
+
+
+def _nothing_later(buffer: Buffer) -> bool:
+    return False
+
 
 class Slot:
     """Where a value waits across a jump. This one is for tokens, which need nowhere."""
@@ -28,7 +34,7 @@ class Slot:
     def get(self) -> Tile | None:
         return None
 
-    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
         """The values that will be put `later`, in other slots, must stay as they are."""
 
     def finish(self) -> Tile | None:
@@ -43,7 +49,7 @@ class ScalarSlot(Slot):
     def get(self) -> Tile:
         return Uniform(self.variable.get(), self.element)
 
-    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
         self.variable.set(self.ctx.scalar(value))
 
 
@@ -75,7 +81,7 @@ class BufferSlot(Slot):
     def get(self) -> Tile:
         return self.at(self.pointer.get())
 
-    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
         tile = self.ctx.tile(value)
         stored = (
             materialize(self.ctx, tile, self.own) if self.own else in_dense_buffer(self.ctx, tile)
@@ -99,7 +105,7 @@ class SwappingSlot(BufferSlot):
         self.current.touch()
         return self.current
 
-    def put(self, value: Value, later: Sequence[Value] = ()) -> None:
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
         tile = self.ctx.tile(value)
         if tile is self.current:
             return
@@ -111,21 +117,16 @@ class SwappingSlot(BufferSlot):
         self.pointer.set(self.spare.touch())
         self.spare_pointer.set(self.current.pointer)
 
-    def _may_overwrite(self, tile: Tile, later: Sequence[Value]) -> bool:
+    def _may_overwrite(self, tile: Tile, later: Later) -> bool:
         """Whether each old element is read only to compute its own successor."""
+        own = {(leaf, index) for buffer, leaf, index in _reads(tile) if buffer is self.buffers[0]}
+        return own <= {(self.current, lane_bits(self.bits))} and not later(self.buffers[0])
 
-        def reads(reader: Tile) -> set[tuple[Tile, Index]]:
-            leaves = reader.leaves(lane_bits(reader.bits))
-            return {
-                (leaf, index)
-                for leaf, index in leaves
-                if self.buffers[0] in getattr(leaf, "buffers", ())
-            }
 
-        others = (self.ctx.values.get(value) for value in later)
-        return reads(tile) <= {(self.current, lane_bits(self.bits))} and not any(
-            reads(other) for other in others if other is not None
-        )
+def _reads(tile: Tile) -> Iterator[tuple[Buffer, Tile, Index]]:
+    for leaf, index in tile.leaves(lane_bits(tile.bits)):
+        for buffer in leaf.buffers if isinstance(leaf, Stored) else ():
+            yield buffer, leaf, index
 
 
 class ProductSlot(Slot):
@@ -157,6 +158,7 @@ def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
         elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.target, product):
             slots.append(ProductSlot(ctx, product, initial, op.results[position]))
         elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
+            ctx.b.note("induction-tiles")
             slots.append(MovingSlot(ctx, arg, initial))
         else:
             slots.append(slot := SwappingSlot(ctx, arg))
@@ -183,6 +185,8 @@ def _lower_body(ctx: Context, op: Op, slots: list[Slot], frame: Frame) -> None:
         ctx.lower(body)
     b.start(latch)
     b.hint = op.name
+    if op in ctx.plan.spin_loops:
+        ctx.thread["spun"] += 1
     ctx.poll(ctx.work - before)
 
 
@@ -253,8 +257,14 @@ def _leave(ctx: Context, op: Op) -> None:
     if frame:  # `reduce` and `scan` read their body's `yield` themselves
         slots, label = frame.exits[op.name]
         values = op.inputs
+        last_reader = {
+            buffer: position
+            for position, value in enumerate(values)
+            if (tile := ctx.values.get(value)) is not None
+            for buffer, *_ in _reads(tile)
+        }
         for position, slot in enumerate(slots):
-            slot.put(values[position], values[position + 1 :])
+            slot.put(values[position], lambda each, n=position: last_reader.get(each, n) > n)
         ctx.b.jump(label)
 
 

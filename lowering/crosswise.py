@@ -30,6 +30,7 @@ def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
     if may_skew(b, shape, source):
+        b.note("skew-columns")
         with b.when(suits_skewing(b, shape, call)):
             add_skewed(b, shape, source, call)
             b.ret()

@@ -12,7 +12,7 @@ from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.memory import Output
-from tilejit.lowering.plan import is_steady, synchronises
+from tilejit.lowering.plan import is_plain_access, is_steady
 from tilejit.lowering.products import Shape
 
 
@@ -49,7 +49,7 @@ def _is_only_stored(ctx: Context, result: Value, store: Op) -> bool:
     plan, value = ctx.plan, result
     while len(plan.users[value]) == 1 and _is_on_the_way(ctx, plan.users[value][0]):
         value = plan.users[value][0].result
-    if plan.users[value] != [store] or synchronises(store) or not result.op:
+    if plan.users[value] != [store] or not is_plain_access(store) or not result.op:
         return False
     between = plan.block_of[store].ops[plan.position[result.op] + 1 : plan.position[store]]
     is_quiet = all(is_steady(op) or op.name == "join_tokens" for op in between)

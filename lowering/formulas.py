@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
 
 from tilejit.ir import types as t
@@ -38,16 +38,16 @@ def has_plain_bounds(loop: Op) -> bool:
 
 
 class Formulas:
-    """Values that are computed alike share a number. The counter of one `loop` has one too."""
+    """Values that are computed alike share a number. The counters of `loops` have one too."""
 
-    def __init__(self, function: Function, loop: Op | None) -> None:
+    def __init__(self, function: Function, loops: Container[Op | None] = ()) -> None:
         self.list: list[Formula] = []
         self.numbers: dict[Value, int] = {}
         self._by_key: dict[Hashable, int] = {}
         for parameter in filter(_is_integer, function.body.args):
             self._add(parameter, parameter, [])
         for op in function.body.walk():
-            if op is loop and self.numbers.keys() >= set(op.inputs[:3]):
+            if op in loops and self.numbers.keys() >= set(op.inputs[:3]):
                 self._add(op.regions[0].args[0], op, op.inputs[:3], is_counter=True)
             elif op.results and all(map(_is_integer, op.results)):
                 self._visit(op)
@@ -79,8 +79,9 @@ class Formulas:
 
     def behind(self, wanted: Iterable[int]) -> list[int]:
         """These formulas and all that they need, each after its inputs."""
-        needed = set(wanted)
-        for number in reversed(range(len(self.list))):
-            if number in needed:
-                needed.update(self.list[number].inputs)
+        needed, pending = set(), list(wanted)
+        while pending:
+            if (number := pending.pop()) not in needed:
+                needed.add(number)
+                pending += self.list[number].inputs
         return sorted(needed)

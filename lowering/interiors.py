@@ -16,6 +16,7 @@ def skipped_inside(select: Map) -> Map:
         return select
     box = Analysis(select.b, select.bits).box(mask, lane_bits(select.bits))
     if box and any(limit.bits[: len(_LONG_ROW)] == _LONG_ROW for limit in box.limits):
+        select.b.note("skip-select")
         return _Bounded(select, box)
     return select
 

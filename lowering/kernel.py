@@ -28,7 +28,7 @@ from tilejit.lowering.lightness import is_light
 from tilejit.lowering.long_products import depth_for
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.tallies import open_tallies
-from tilejit.lowering.target import Target
+from tilejit.lowering.views import stored_extents
 from tilejit.lowering.widening import widened
 
 # Importing these registers their rules.
@@ -44,7 +44,7 @@ def lower_kernel(
     name: str = abi.ENTRY,
     internal: bool = False,
 ) -> abi.Needs:
-    if (resized := _resized(function, options, unit.target)) is not function:
+    if (resized := _resized(function, options, unit)) is not function:
         function, effects = resized, Effects(resized)
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.align_stack()
@@ -61,6 +61,7 @@ def lower_kernel(
     for op in ctx.plan.hoisted:
         ctx.lower_op(op)
     ctx.spans.find_overlaps()
+    ctx.stored_extents = stored_extents(ctx)
     ctx.tallies, ctx.backlogs = open_tallies(ctx), open_backlogs(ctx)
     _block_loop(ctx, function, grid)
     for tally in ctx.tallies.values():
@@ -69,6 +70,7 @@ def lower_kernel(
         backlog.close()
     b.ret()
     ctx.streams.emit()
+    b.outline_if_long()
     unit.is_light &= is_light(ctx)
 
     arena = V(b, "ptr", 1, "%arena")
@@ -84,14 +86,18 @@ def lower_kernel(
     )
 
 
-def _resized(function: Function, options: Options, target: Target) -> Function:
+def _resized(function: Function, options: Options, unit: Unit) -> Function:
     if any(options.doublings):
+        unit.optimizations |= {
+            "merge-blocks" if n > 0 else "split-blocks" for n in options.doublings if n
+        }
         function = widened(function, options.doublings)
     loops = {}
     for loop, steps in (product_loops(Plan(function)) if options.depth else {}).items():
-        depth = min(depth_for(target, options, op) for op in steps.products)
+        depth = min(depth_for(unit.target, options, op) for op in steps.products)
         if depth and (times := steps.most_doublings(depth)):
             loops[loop] = steps, times
+            unit.optimizations.add("unroll-k")
     return deepened(function, loops) if loops else function
 
 
@@ -129,6 +135,7 @@ def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     if any(ctx.options.doublings):
         grid, first, last = _rescaled(ctx, grid, first, last)
     ctx.blocks = grid
+    b.note("reorder-grid", ctx.options.first_axis)
     order = sorted(range(3), key=lambda axis: axis != ctx.options.first_axis)
     grid = [grid[axis] for axis in order]
     row = first.op("udiv", grid[0])

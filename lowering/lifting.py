@@ -10,12 +10,12 @@ import contextlib
 from typing import NamedTuple
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import address_of
+from tilejit.ir.effects import address_of, synchronises
 from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.lowering.coordinates import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import synchronises, without_reshaping
+from tilejit.lowering.plan import without_reshaping
 from tilejit.lowering.separation import Inseparable, constant_of, require, without_assumptions
 from tilejit.lowering.widening import Appender, Rewriter, blocks_of, tidy
 

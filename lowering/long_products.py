@@ -74,6 +74,7 @@ class LongProduct:
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
+        b.note("k-loop")
         self.form = form_of(ctx, op, is_long=True)
         self.is_shallow = _is_shallow(b.target, ctx.options, op) and not self.form.crosswise_rows
         shape = shape_of(ctx, op, element, self.form)._replace(is_shallow=self.is_shallow)

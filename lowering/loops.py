@@ -161,6 +161,7 @@ def write(
 
 def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spliced) -> None:
     """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
+    ctx.b.note("interleave-rows")
     across = min(log2(LINE // rows.element.bytes), vector_bits(ctx, tile, rows.row_bits))
     lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
     start = with_lanes(tile.bits, range(across))

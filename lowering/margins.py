@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-
 from tilejit.ir.nodes import Op
 from tilejit.lowering.abi import Record
-from tilejit.lowering.builder import Builder, V
+from tilejit.lowering.builder import Builder, V, largest
 from tilejit.lowering.context import Context
 from tilejit.lowering.packing import Operand
 from tilejit.lowering.products import Shape
 from tilejit.lowering.views import length_from
 
 _LEAST_WORK = 1 << 14  # multiply-adds
+_MOST_STORES = 8  # each product has code for each of them
 
 
 def has_margins(shape: Shape) -> bool:
@@ -35,17 +34,17 @@ def _kept_length(ctx: Context, product: Op, axis: int) -> V:
     """How many leading elements along an axis of the result can reach memory in this block."""
     result, lengths = product.result, []
     size = ctx.b.i64(result.shape[axis])
-    side = next((each for each in ctx.sides if each.axes.get(result) == axis), None)
-    for op, along in side.accesses.items() if side else ():
-        if op.name == "store_view_tko":
-            index = op.operands["index"][along]
-            is_outermost = ctx.plan.block_of[index] is ctx.plan.function.body
-            is_known = index.op in ctx.plan.hoisted or (is_outermost and index in ctx.values)
-            if not is_known or op["view"].op not in ctx.plan.hoisted:
-                return size
-            lengths.append(length_from(ctx, op, along))
-    longest = functools.reduce(lambda x, y: x.intrinsic("smax", y), lengths, ctx.b.i64(1))
-    return longest.intrinsic("smin", size) if lengths else size
+    side = ctx.sides.get((result, axis))
+    if not side or len(side.stores) > _MOST_STORES:
+        return size
+    for op, along in side.stores:
+        index = op.operands["index"][along]
+        is_outermost = ctx.plan.block_of[index] is ctx.plan.function.body
+        is_known = index.op in ctx.plan.hoisted or (is_outermost and index in ctx.values)
+        if not is_known or op["view"].op not in ctx.plan.hoisted:
+            return size
+        lengths.append(length_from(ctx, op, along))
+    return largest([ctx.b.i64(1), *lengths]).intrinsic("smin", size)
 
 
 def needed_depth(shape: Shape, pair: Record, right: Operand, rows: V) -> V:

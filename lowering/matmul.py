@@ -58,6 +58,7 @@ def _multiply_once(
     pair["depth"] = shape.k
     sizes, nothing = (b.i64(height), b.i64(shape.n)), (b.const("ptr", 0),) * 2
     if has_margins(shape) and not form.turned:
+        b.note("edge-tiles")
         sizes = needed_sizes(ctx, op, shape, left, right, fresh)
         pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
         shape = shape._replace(stops_early=depth.known is None)

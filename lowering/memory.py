@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,8 +22,8 @@ from tilejit.lowering.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.pointers import Access, ordering_of
 from tilejit.lowering.snapshots import may_read_late, may_store_directly, reads_late
 from tilejit.lowering.stored import Stored
-from tilejit.lowering.tiles import Iota, Map, Tile, Uniform
-from tilejit.lowering.views import box_of, pointers_of
+from tilejit.lowering.tiles import Map, Tile, Uniform
+from tilejit.lowering.views import box_of, check_inbounds, pointers_of
 
 _LARGEST_KEPT = 64 << 10  # bytes
 
@@ -33,9 +32,6 @@ def access_of(ctx: Context, op: Op, data: Value) -> Access:
     if "view" in op.operands:
         return Access(ctx, op, *pointers_of(ctx, op), data.tile)
     addresses, mask = ctx.tile(address_of(op)), op.optional("mask")
-    if data.element.bits == 4:
-        lanes = Iota(ctx.b, t.I64, addresses.bits)
-        addresses = Map(lambda address, lane: address * 2 + (lane & 1), t.I64, [addresses, lanes])
     everywhere = Uniform(ctx.b.const("i1", 1), t.I1, addresses.bits)
     return Access(ctx, op, addresses, ctx.tile(mask) if mask else everywhere, data.tile)
 
@@ -73,6 +69,9 @@ def _load_box(
     buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
     may_change = ctx.spans.may_change(op)
     late = may_change.known != 0 and may_read_late(ctx, op)
+    b.note("sink-loads", late)
+    b.note("split-rows", spliced)
+    b.note("reuse-padding", keeps_padding)
     copied = ~usable if late else may_change | ~usable
     in_place = ~copied & box.is_whole()
     tile: Stored
@@ -120,9 +119,7 @@ def next_store(ctx: Context, product: Op) -> Output | None:
     """Where the first store after the product's loop will write, if that is known before it."""
     loop = ctx.plan.loop_of[product]
     assert loop is not None
-    block = ctx.plan.block_of[loop]
-    following = itertools.dropwhile(lambda op: op is not loop, block.ops)
-    store = next((op for op in following if op.name in ("store_view_tko", "store_ptr_tko")), None)
+    store = ctx.plan.next_store[loop]
     if store is None:
         return None
     data = _stored_value(store)
@@ -145,6 +142,7 @@ def padding_of(ctx: Context, load: Op) -> V:
 
 @lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
 def _load(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
     element, given, padding = op.result.element, op.optional("paddingValue"), padding_of(ctx, op)
     others = ctx.tile(given) if given else None  # what masked lanes get, if not `padding`
     if others and not others.depends:
@@ -202,6 +200,7 @@ def _store_unless_done(ctx: Context, op: Op) -> None:
 
 
 def _store(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
     value = _stored_value(op)
     tile = ctx.tile(value)
     if box := view_box(ctx, op, value):

@@ -37,6 +37,11 @@ def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> No
             multiply(b, shape.with_care(), call)
         return
 
+    b.note("transposed-b" if shape.crosswise else "skinny-gemm", shape.thin)
+    b.note("amx" if shape.on_amx else "dot-instructions", shape.dot)
+    b.note("epilogue", shape.delivers)
+    b.note("scaled-accumulator", shape.scaled)
+
     def define(name: str) -> None:
         parameters = {field: value.kind for field, value in call._asdict().items()}
         function = b.unit.function(name, "void", parameters, internal=True)

@@ -65,12 +65,19 @@ def _write_tile(ctx: Context, value: Value, directive: Directive) -> None:
 
 @lowers("print_tko")
 def _print(ctx: Context, op: Op) -> None:
-    args = iter(op.operands["args"])
+    b, args = ctx.b, iter(op.operands["args"])
+    if ctx.plan.spins:  # then its blocks may run at once
+        with b.forever() as locked:
+            owner = ctx.job.address("printer").exchange_if(b.i64(0), ctx.thread["seat"] + 1)
+            b.jump_if(owner.eq(0), locked)
+            ctx.poll(_PRINT_WORK)
     for piece in split_format(op.attrs["str"]):
         if isinstance(piece, str):
             _write_text(ctx, piece)
         else:
             _write_tile(ctx, next(args), piece)
+    if ctx.plan.spins:
+        ctx.job.update("printer", "xchg", 0)
 
 
 @lowers("assert")

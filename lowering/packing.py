@@ -185,6 +185,7 @@ class Operand:
         ready, shared = b.variable(b.const("i1", 0)), b.variable(b.const("i1", 0))
         if self.load and key and self.load.copied.known != 1:
             self.ctx.uses_panels = True
+            b.note("pack-cache")
             with b.when(~self.load.copied):
                 panel, filled = panels.find(self.ctx.job, site, key, size, self.load.is_shared)
                 found = panel.cast("ptrtoint", "i64").ne(0)

@@ -45,6 +45,7 @@ def operands_of(
 ) -> tuple[Shape, Operand, Operand]:
     shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
     if form.turned:
+        ctx.b.note("swap-operands")
         lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
     may_stay = is_long and not shape.is_hurried  # slower dots have time to read A where it lies
     a = Operand(ctx, lhs, k, k, site, shape.dot, must_pack=bool(shape.dot) and not may_stay)

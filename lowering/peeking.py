@@ -6,14 +6,14 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import RULES, Context
-from tilejit.lowering.plan import is_steady, synchronises
+from tilejit.lowering.plan import is_plain_access, is_steady
 from tilejit.lowering.views import box_of
 
 _MOST_OPS = 32
 
 
 def _is_lookup(ctx: Context, op: Op) -> bool:
-    plain = op.name == "load_view_tko" and not synchronises(op)
+    plain = op.name == "load_view_tko" and is_plain_access(op)
     return plain and op["view"].op in ctx.plan.hoisted
 
 
@@ -33,7 +33,7 @@ def _recipe(ctx: Context, op: Op) -> list[Op] | None:
             return None
         found.add(source)
         pending += source.inputs
-    return sorted(found, key=lambda source: source.serial)
+    return sorted(found, key=ctx.plan.order.__getitem__)
 
 
 def next_origin(ctx: Context, op: Op, box_origin: V) -> V | None:
@@ -45,6 +45,7 @@ def next_origin(ctx: Context, op: Op, box_origin: V) -> V | None:
     if not recipe or not lookups or not ctx.options.checked:
         return None
     b, block_id, moved = ctx.b, ctx.block_id, loop.regions[0].args[:1] if loop else []
+    b.note("indirect-prefetch")
     changed: list[Value] = [*moved, *(value for source in recipe for value in source.results)]
     saved = {value: ctx.values[value] for value in changed if value in ctx.values}
     origin, safe = b.variable(box_origin), b.const("i1", 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import address_of, carried_arguments, is_pointer
+from tilejit.ir.effects import address_of, carried_arguments, is_pointer, spin_loops, synchronises
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 
@@ -29,6 +29,7 @@ class Plan:
         self.users: dict[Value, list[Op]] = defaultdict(list)
         self.block_of: dict[Op | Value, Block] = {}
         self.position: dict[Op, int] = {}  # in its block
+        self.next_store: dict[Op, Op | None] = {}  # likewise
         self.loop_of: dict[Op | Value, Op | None] = {}  # the innermost loop around it
         self.owner: dict[Op, Op] = {}  # the op that a terminator passes its values to
         self.exits: dict[Op, list[Op]] = defaultdict(list)  # the terminators of each op
@@ -36,6 +37,7 @@ class Plan:
         self.dead: set[Op] = set()
         self._scan(function.body, None, None)
         ops = list(function.body.walk())
+        self.order = {op: number for number, op in enumerate(ops)}
         self._find_users(ops)
         self.dead_code = set(self.dead)  # without the ops that others will absorb
         self.addresses = self._address_arithmetic(ops)
@@ -50,11 +52,16 @@ class Plan:
         self.view_stores = [op for op in ops if op.name == "store_view_tko"]
         self.products = [op for op in ops if op.name in (*_PRODUCTS, "mmaf_scaled")]
         self.synchronises = any(map(synchronises, ops))
-        self.spins = any(synchronises(op) and self._in_open_loop(op) for op in ops)
+        self.spin_loops = spin_loops(function)
+        self.spins = bool(self.spin_loops)
 
     def _scan(self, block: Block, parent: Op | None, loop: Op | None) -> None:
         for value in block.args:
             self._define(value, block, loop)
+        store = None
+        for op in reversed(block.ops):
+            self.next_store[op] = store
+            store = op if op.name in ("store_view_tko", "store_ptr_tko") else store
         for position, op in enumerate(block.ops):
             self.block_of[op], self.loop_of[op], self.position[op] = block, loop, position
             owner = parent if op.name == "yield" else loop
@@ -88,7 +95,9 @@ class Plan:
                 self.dead.add(op)
             else:
                 for value in dict.fromkeys(op.inputs):
-                    self.users[value].insert(0, op)
+                    self.users[value].append(op)
+        for users in self.users.values():
+            users.reverse()
 
     def _address_arithmetic(self, ops: list[Op]) -> set[Value]:
         """The integer tiles behind pointers and masks. They stay lazy, to be seen as affine."""
@@ -130,12 +139,6 @@ class Plan:
                 hoisted[op] = None
         return hoisted
 
-    def _in_open_loop(self, op: Op) -> bool:
-        loop = self.loop_of[op]
-        while loop and loop.name != "loop":
-            loop = self.loop_of[loop]
-        return loop is not None
-
     def is_reused(self, value: Value) -> bool:
         users = self.users[value]
         return len(users) > 1 or any(self.loop_of[op] is not self.loop_of[value] for op in users)
@@ -150,6 +153,8 @@ class Plan:
             if user.name in _PRODUCTS:
                 return is_one_matrix(value) and user["acc"] is not value
             if user.name not in ("ftof", "reshape", "permute", "assume", "bitcast"):
+                return False
+            if user.result.element is t.E8M0:  # it has no zero, so padding would not stay zero
                 return False
             value = user.result
         return False
@@ -185,7 +190,11 @@ class Plan:
 
     def passed_back(self, loop: Op, position: int) -> list[Value]:
         """What each `continue` gives for one carried value."""
-        return [exit.inputs[position] for exit in self.exits[loop] if exit.name == "continue"]
+        return [
+            exit.operands["operands"][position]
+            for exit in self.exits[loop]
+            if exit.name == "continue"
+        ]
 
     def moves_uniformly(self, loop: Op, position: int) -> bool:
         """Whether each trip adds one amount to all elements, as Triton's pointer tiles do."""
@@ -278,5 +287,6 @@ def _is_zero(value: Value) -> bool:
     return bool(value.op and value.op.name == "constant" and value.op.attrs["value"].bits == (0,))
 
 
-def synchronises(op: Op) -> bool:
-    return op.attrs.get("memory_ordering_semantics", "weak") != "weak"
+def is_plain_access(op: Op) -> bool:
+    """Whether it neither orders memory nor fails at its view's edge, so may be moved or resized."""
+    return not synchronises(op) and not any(op.attrs.get("inbounds", ()))

@@ -71,6 +71,13 @@ class Access:
         inside = self.ctx.spans.holds(origins, *box.hull(), writes(self.op))
         if writes(self.op):  # a box is not written in lane order, and the last duplicate must win
             inside &= box.is_nested()
+        b.note(
+            "speculative-load"
+            if may_be_loose
+            else "affine-pointers"
+            if free == self.bits
+            else "row-pointers"
+        )
         return box, address.guard & mask.guard & (inside | ~box.present)
 
     def whole_box(self) -> tuple[Box, V] | None:

@@ -2,13 +2,21 @@
 
 `tilejit_launch` is a CPython builtin. Its `self` is the tuple (plan, host): the plan is bytes, a
 PLAN and then a TEMPLATE for each span; the host is called, with the GIL, for what only Python can
-do. One launch at a time owns the pool. Another that finds it taken runs on its own thread alone.
+do. One launch at a time owns the pool. Another that finds it taken runs on its own thread,
+unless its blocks wait for one another (residency.py).
 """
 
 from __future__ import annotations
 
 from tilejit.lowering import abi
 from tilejit.lowering.builder import Builder, Unit, V
+from tilejit.lowering.residency import (
+    SPIN_POLL,
+    allow_extra_threads,
+    define_extra_thread,
+    join_extra_threads,
+    start_extra_threads,
+)
 from tilejit.lowering.shares import deal, unclaimed
 from tilejit.lowering.worker import (
     WORK,
@@ -26,12 +34,15 @@ _TICK_NANOSECONDS = 40_000_000
 _KEPT_ARENA_BYTES = 64 << 20
 _TEXT_BYTES = 1 << 16
 
-_STATE = abi.Layout("*pool *callback *python_state recruited next_tick failed *text text_length")
+_STATE = abi.Layout(
+    "*pool *callback *python_state recruited next_tick failed *text text_length text_size"
+)
 
 
 def define_pool(unit: Unit) -> None:
     define_work(unit)
-    for define in (_worker, _worker_poll, _recruit, _tell_host, _caller_poll, _write, _launch):
+    define_extra_thread(unit)
+    for define in (_worker, _recruit, _tell_host, _caller_poll, _write, _launch):
         define(unit)
 
 
@@ -55,7 +66,7 @@ def _worker(unit: Unit) -> None:
     pool = abi.POOL.at(b.args[0])
     number = pool.update("started", "add", 1) + 1
     thread = _thread(pool, number)
-    thread["home"], thread["poll"] = number, b.address_of("worker_poll")
+    thread["home"], thread["poll"] = number, b.address_of(SPIN_POLL)
     mutex, condition = pool.address("mutex"), pool.address("condition")
     idle_since = b.variable(_now(b))
     with b.forever():
@@ -82,17 +93,6 @@ def _worker(unit: Unit) -> None:
                 idle_since.set(_now(b))
 
         b.either((gate & _SEATS).ne(0), join, wait)
-
-
-def _yield_if_spinning(b: Builder, job: abi.Record) -> None:
-    with b.when(job["spins"].ne(0)):
-        b.call("sched_yield", "i32", [])
-
-
-def _worker_poll(unit: Unit) -> None:
-    b = unit.function("worker_poll", "void", {"thread": "ptr"}, internal=True)
-    _yield_if_spinning(b, abi.JOB.at(abi.THREAD.at(b.args[0])["job"]))
-    b.ret()
 
 
 def _recruit(unit: Unit) -> None:
@@ -131,15 +131,21 @@ def _tell_host(unit: Unit) -> None:
     b = unit.function("tell_host", "void", {"job": "ptr"}, internal=True)
     job = abi.JOB.at(b.args[0])
     state = _STATE.at(job["host"])
+    printer = job.address("printer").exchange_if(b.i64(0), b.i64(1))
+    length = b.variable(b.i64(0))
+    with b.when(printer <= 1):  # or another thread is in the middle of a print
+        length.set(state["text_length"])
+        state["text_length"] = 0
     with b.when(state["failed"].eq(0)):
         b.call("PyEval_RestoreThread", "void", [state["python_state"]])
         text = state["text"].cast("ptrtoint", "i64")
-        words = abi.TICK, job.shared("done"), text, state["text_length"]
+        words = abi.TICK, job.shared("done"), text, length.get()
         state["failed"] = _call_host(b, state["callback"], *words).resize("i64")
         with b.when(state["failed"].eq(0)):
             state["failed"] = b.call("PyErr_CheckSignals", "i32", []).resize("i64")
         state["python_state"] = b.call("PyEval_SaveThread", "ptr", [])
-    state["text_length"] = 0
+    with b.when(printer.eq(0)):
+        job.update("printer", "xchg", 0)
     with b.when(state["failed"].ne(0)):
         job.update("limit", "xchg", -1)
     b.ret()
@@ -157,23 +163,27 @@ def _caller_poll(unit: Unit) -> None:
         with b.when(state["next_tick"].ne(0)):
             b.call("tell_host", "void", [job.pointer])
         state["next_tick"] = _now(b) + _TICK_NANOSECONDS
-    _yield_if_spinning(b, job)
+    start_extra_threads(b, abi.THREAD.at(b.args[0]))
+    b.call(SPIN_POLL, "void", [b.args[0]])
     b.ret()
 
 
 def _write(unit: Unit) -> None:
-    """Kernels that print run on the caller's thread alone, so this needs no lock."""
+    """A kernel that prints runs on the caller's thread alone, or else holds the job's `printer`."""
     b = unit.function("write_text", "void", {"thread": "ptr", "text": "ptr", "length": "i64"}, True)
-    job, (text, length) = abi.JOB.at(abi.THREAD.at(b.args[0])["job"]), b.args[1:]
+    thread, (text, length) = abi.THREAD.at(b.args[0]), b.args[1:]
+    job = abi.JOB.at(thread["job"])
     state = _STATE.at(job["host"])
-    with b.when(state["text_length"] + length > _TEXT_BYTES):
+    with b.when(thread["seat"].eq(0) & (state["text_length"] + length > _TEXT_BYTES)):
         b.call("tell_host", "void", [job.pointer])
-    with b.when(is_null(state["text"]) | (length > _TEXT_BYTES)):
-        size = length.intrinsic("smax", _TEXT_BYTES)
-        state["text"] = b.call("realloc", "ptr", [state["text"], size])
-    with b.when(~is_null(state["text"])):
-        b.call("memcpy", "ptr", [state["text"].offset(state["text_length"]), text, length])
-        state["text_length"] += length
+    with b.when(state["text_length"] + length > state["text_size"]):
+        size = (state["text_length"] * 2 + length).intrinsic("smax", _TEXT_BYTES)
+        larger = b.call("realloc", "ptr", [state["text"], size])
+        with b.when(is_null(larger)):
+            b.ret()
+        state["text"], state["text_size"] = larger, size
+    b.call("memcpy", "ptr", [state["text"].offset(state["text_length"]), text, length])
+    state["text_length"] += length
     b.ret()
 
 
@@ -190,7 +200,13 @@ def _launch(unit: Unit) -> None:
     words = b.call("malloc", "ptr", [count * 8 + plan["span_count"] * abi.SPAN.size])
     with b.when(is_null(words)):
         b.ret(b.call("PyErr_NoMemory", "ptr", []))
-    with b.loop(count) as number:
+    overflowed = b.stack("i32", "overflowed")
+    for axis in range(3):  # a huge size reads as -1, where a mask could make it a small one
+        item = args.offset(axis, "ptr").load("ptr")
+        words.offset(axis, "i64").store(
+            b.call("PyLong_AsLongLongAndOverflow", "i64", [item, overflowed])
+        )
+    with b.loop(count, 3) as number:
         item = args.offset(number, "ptr").load("ptr")
         words.offset(number, "i64").store(b.call("PyLong_AsUnsignedLongLongMask", "i64", [item]))
     failed = b.variable(~is_null(b.call("PyErr_Occurred", "ptr", [])))
@@ -247,6 +263,7 @@ def _run(
 
     job["threads"] = owns.select(job["threads"], 1)
     deal(b, job)
+    allow_extra_threads(b, job, "write_text")
     with b.when(owns & plan["panel_bytes"].ne(0)):
         epoch = pool["epoch"] + 1
         pool["epoch"], job["epoch"], job["panels"] = epoch, epoch, plan["panels"]
@@ -263,7 +280,12 @@ def _run(
             b.call("recruit", "void", [job.pointer])
     b.call(WORK, "void", [thread.pointer])
     with b.when(owns & state["recruited"].ne(0)):
-        _wait_for_workers(b, pool, thread)
+        pool.update("gate", "and", ~_SEATS)
+        _wait_until_zero(b, pool.address("gate"), thread)
+    with b.when(job["extras"].ne(0)):
+        _wait_until_zero(b, job.address("extras_running"), thread)
+        join_extra_threads(b, job)
+        job["printer"] = 0  # one that was stopped may have held it
     with b.when(may_share):
         pool["last_end"] = _now(b)
     with b.when(state["text_length"].ne(0)):
@@ -275,11 +297,10 @@ def _run(
     b.call("PyEval_RestoreThread", "void", [state["python_state"]])
 
 
-def _wait_for_workers(b: Builder, pool: abi.Record, thread: abi.Record) -> None:
-    pool.update("gate", "and", ~_SEATS)
+def _wait_until_zero(b: Builder, word: V, thread: abi.Record) -> None:
     spins = b.variable(b.i64(0))
     with b.forever() as done:
-        b.jump_if(pool.shared("gate").eq(0), done)
+        b.jump_if(word.load("i64", ordering="acquire").eq(0), done)
         pause(b)
         spins.set(spins.get() + 1)
         with b.when((spins.get() & 1023).eq(0)):

@@ -69,6 +69,7 @@ def _compete(
 ) -> list[Stored]:
     """Each lane keeps its own winner, and the body then decides among the lanes."""
     b, across = ctx.b, vector_bits(ctx, tiles[0], along.stop, widest=4)
+    b.note("argmax")
     # Deciding among the lanes is dear, so a short row gets few.
     across = min(across, max(body.widest, along.stop - _CONTEST_STEP_BITS))
     lanes, serial, rows = 1 << across, range(across, along.stop), range(along.stop, tiles[0].bits)
@@ -94,6 +95,7 @@ def _compete(
 def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Stored:
     """A bare comparison, one instruction, can only be wrong if it gives zero or its start."""
     b, larger = ctx.b, body.extremum()
+    b.note("bare-extremum")
     start = neutral.like(-math.inf if larger else math.inf)
     result = _accumulate(ctx, Comparison(body.widest, bool(larger)), tile, along, start)
     doubtful, across = b.variable(b.const("i1", 0)), min(result.bits, body.widest)
@@ -210,6 +212,7 @@ class RowByRow:
 def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
     """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
     b, slab = ctx.b, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
+    b.note("reduce-down-rows")
     is_led = bool(slab and b.target.habits.in_flight)  # a line of each row in turn, prefetched
     across = vector_bits(ctx, tile, along.start, widest=1 if is_led else 4)
     lanes, totals = 1 << across, ctx.new_tile(tile.element, tile.bits - len(along))

@@ -10,11 +10,11 @@ import contextlib
 from collections.abc import Hashable
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects, carried_arguments
+from tilejit.ir.effects import Effects, Origin, carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.formulas import GRID_QUERIES, Formulas, has_plain_bounds, is_block_id
-from tilejit.lowering.plan import Plan, is_movable, synchronises
+from tilejit.lowering.plan import Plan, is_movable, is_plain_access
 from tilejit.lowering.separation import (
     Inseparable,
     constant_of,
@@ -22,7 +22,7 @@ from tilejit.lowering.separation import (
     tensor_behind,
     without_assumptions,
 )
-from tilejit.lowering.single_trips import take_one_trip
+from tilejit.lowering.single_trips import inline_loops
 from tilejit.lowering.widening import Appender, Rewriter, tidy
 
 _ACCESSES = ("load_view_tko", "store_view_tko")
@@ -47,7 +47,7 @@ class Regridding:
         stores = self._plan.view_stores
         require(stores)
         self.loop = self._job_loop(function, stores)
-        self.formulas = Formulas(function, self.loop)
+        self.formulas = Formulas(function, {self.loop})
         self.coordinates = self._coordinates(stores[0])  # the formula of each new block id
         places = [self.formulas.list[number] for number in self.coordinates]
         if self.loop and not any(each.follows_counter for each in places):
@@ -100,9 +100,11 @@ class Regridding:
 
     def _require_independent_jobs(self, accesses: list[Op], effects: Effects) -> None:
         """Each job must keep to its own slab of every array that is written."""
-        for origin in effects.written:
-            slabs = {self._slab(op) for op in accesses if origin in effects.origins_of(op)}
-            require(len(slabs) == 1)
+        slabs: dict[Origin, set[Hashable]] = {origin: set() for origin in effects.written}
+        for op in accesses:
+            for origin in (each for each in effects.origins_of(op) if each in slabs):
+                slabs[origin].add(self._slab(op))
+        require(all(len(found) == 1 for found in slabs.values()))
 
     def _slab(self, access: Op) -> Hashable:
         view, tensor = access["view"].view, tensor_behind(access["view"])
@@ -119,7 +121,7 @@ def _cannot_fail(op: Op) -> bool:
     if op.name == "for":
         return (constant_of(op["step"]) or 0) > 0
     if op.name in _ACCESSES:
-        return not synchronises(op) and op["view"].view.tensor.element.bits != 4
+        return is_plain_access(op) and op["view"].view.tensor.element.bits != 4
     return is_movable(op) or op.name in _SAFE
 
 
@@ -142,7 +144,7 @@ class _Regridder(Rewriter):
         self.ids = query.results
         new = super().function(old)
         if self.found.loop:
-            take_one_trip(new, new.body, next(op for op in new.body.ops if op.regions))
+            inline_loops(new, {next(op for op in new.body.ops if op.regions): None})
         new.body.ops.insert(0, query)
         tidy(new)
         # Whatever still asks for the old grid was not just a way to the tile.

@@ -12,7 +12,7 @@ from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.index import log2
-from tilejit.lowering.plan import RESHAPING
+from tilejit.lowering.plan import RESHAPING, is_plain_access
 
 _UNCHANGED = (
     "constant", "iota", "make_token", "join_tokens", "make_tensor_view", "make_partition_view",
@@ -63,6 +63,9 @@ class Division:
         self.axes: dict[Value, int] = {}  # the axis of each tile that the ids divide
         self.operands: dict[tuple[Op, int], int] = {}  # the same for an op's input, by position
         self.accesses: dict[Op, int] = {}
+        # Whether an element keeps its place along that axis. Once a reshape has split the axis or
+        # merged it with another, later ops can move and mix the elements of one block's share.
+        self.keeps_positions = True
         self._ids: set[Value] = set()
 
     def _mark(self, value: Value, axis: int) -> None:
@@ -84,7 +87,7 @@ class Division:
     def _access(self, op: Op) -> None:
         view, storing = op["view"], op.name == "store_view_tko"
         require(view.op and view.op.name == "make_partition_view")
-        require(op.attrs["memory_ordering_semantics"] == "weak")
+        require(is_plain_access(op))
         require(view.view.tensor.element.bits != 4)
         axes = [axis for axis, value in enumerate(op.operands["index"]) if value in self._ids]
         require(len(axes) == 1 if storing else len(axes) <= 1)
@@ -106,7 +109,9 @@ class Division:
             before = math.prod(shape[:axis])
             places = [n for n in range(len(new)) if math.prod(new[:n]) == before]
             require(places)
-            axis = next((n for n in places if new[n] == shape[axis]), places[-1])
+            whole = [n for n in places if new[n] == shape[axis]]
+            self.keeps_positions &= bool(whole)
+            axis = whole[0] if whole else places[-1]
         elif op.name == "broadcast":
             require(new[axis] == shape[axis])
         elif op.name == "permute":

@@ -6,20 +6,20 @@ Without the loop, its carried tiles need no memory and their padded tails are co
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from tilejit.ir.effects import carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.lowering.formulas import GRID_QUERIES, Formulas, has_plain_bounds
 from tilejit.lowering.plan import Plan
-from tilejit.lowering.widening import Rewriter, blocks_of, tidy
+from tilejit.lowering.widening import Rewriter, tidy
 
 
 def counted_loops(function: Function, formulas: Formulas) -> list[Op]:
     """Those whose trips follow from the launch's arguments alone, and always reach their end."""
     plan, ops = Plan(function), list(function.body.walk())
     # A power takes a shortcut, which rounds differently, if its exponent turns out to be constant.
-    if any(op.name in ("pow", "fpowi") and _follows_a_loop(op.inputs[1], function) for op in ops):
+    if _follow_a_loop([op.inputs[1] for op in ops if op.name in ("pow", "fpowi")], function):
         return []
 
     def is_counted(loop: Op) -> bool:
@@ -33,8 +33,8 @@ def counted_loops(function: Function, formulas: Formulas) -> list[Op]:
     return [op for op in loops if plan.exits[op] == op.regions[0].ops[-1:] and is_counted(op)]
 
 
-def _follows_a_loop(value: Value, function: Function) -> bool:
-    pending, seen = [value], set(function.body.args)
+def _follow_a_loop(values: list[Value], function: Function) -> bool:
+    pending, seen = list(values), set(function.body.args)
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
@@ -47,23 +47,31 @@ def _follows_a_loop(value: Value, function: Function) -> bool:
 def without_loops(function: Function, serials: Collection[int]) -> Function:
     """The loops with these numbers must each run once."""
     new = Rewriter([]).function(function)
-    loops = {op for op in new.body.walk() if op.serial in serials}
-    for block in reversed(blocks_of(new)):
-        for loop in [op for op in block.ops if op in loops]:
-            take_one_trip(new, block, loop, loop["lowerBound"])
+    loops = (op for op in new.body.walk() if op.name == "for" and op.serial in serials)
+    inline_loops(new, {loop: loop["lowerBound"] for loop in loops})
     tidy(new)
     return new
 
 
-def take_one_trip(function: Function, block: Block, loop: Op, counter: Value | None = None) -> None:
-    """`counter` takes the place of the loop's own, if that is still used."""
-    body, place = loop.regions[0], block.ops.index(loop)
-    *ops, last = body.ops
-    block.ops[place : place + 1] = ops
-    values = dict(zip(carried_arguments(loop), loop.operands["initValues"], strict=True))
-    if counter:
-        values[body.args[0]] = counter
-    for result, passed in zip(loop.results, last.inputs, strict=True):
-        values[result] = values.get(passed, passed)
-    for op in function.body.walk():
-        op.operands = {name: [values.get(v, v) for v in old] for name, old in op.operands.items()}
+def inline_loops(function: Function, counters: dict[Op, Value | None]) -> None:
+    """Puts one trip in each loop's place. Its counter becomes the value given, if it is used."""
+    values: dict[Value, Value] = {}
+
+    def inlined(block: Block) -> Iterator[Op]:
+        for op in block.ops:
+            op.operands = {
+                name: [values.get(v, v) for v in old] for name, old in op.operands.items()
+            }
+            if op not in counters:
+                for region in op.regions:
+                    region.ops = list(inlined(region))
+                yield op
+                continue
+            values.update(zip(carried_arguments(op), op.operands["initValues"], strict=True))
+            if counter := counters[op]:
+                values[op.regions[0].args[0]] = values.get(counter, counter)
+            *ops, last = inlined(op.regions[0])
+            values.update(zip(op.results, last.inputs, strict=True))
+            yield from ops
+
+    function.body.ops = list(inlined(function.body))

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 
-from tilejit.ir.effects import writes
+from tilejit.ir.effects import synchronises, writes
 from tilejit.ir.nodes import Op
 from tilejit.ir.table import OPS
 from tilejit.lowering.boxes import Box
 from tilejit.lowering.builder import V
 from tilejit.lowering.context import Context
 from tilejit.lowering.index import lane_bits
-from tilejit.lowering.plan import RESHAPING, synchronises
+from tilejit.lowering.plan import RESHAPING
 from tilejit.lowering.tiles import Tile
 
 _FOLDS = ("reduce", "scan")

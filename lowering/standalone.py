@@ -16,6 +16,13 @@ from tilejit.lowering.context import Options
 from tilejit.lowering.elements import stored_kind
 from tilejit.lowering.index import axis_bits
 from tilejit.lowering.kernel import lower_kernel
+from tilejit.lowering.residency import (
+    SPIN_POLL,
+    allow_extra_threads,
+    define_extra_thread,
+    join_extra_threads,
+    start_extra_threads,
+)
 from tilejit.lowering.shares import deal, unclaimed
 from tilejit.lowering.signatures import Signature, signature_of
 from tilejit.lowering.worker import WORK, define_work, free_arena, free_fault, is_null, is_too_big
@@ -30,7 +37,15 @@ def define_library(unit: Unit, module: Module, entries: list[Function]) -> list[
     unit.variable("tilejit.static", bytes(_STATIC.size))
     for number, variable in enumerate(module.globals):
         unit.variable(f"tilejit.global.{number}", _contents(variable), max(variable.alignment, 64))
-    for define in (define_work, _write, _thread_count, _run_thread, _poll, _run_job):
+    for define in (
+        define_work,
+        define_extra_thread,
+        _write,
+        _thread_count,
+        _run_thread,
+        _poll,
+        _run_job,
+    ):
         define(unit)
     signatures: list[Signature] = []
     for function in entries:
@@ -117,8 +132,9 @@ def _poll(unit: Unit) -> None:
             handle = team.address("handle0").offset(team["recruited"], "i64")
             args = [handle, b.const("ptr", 0), b.address_of("tilejit.run_thread"), job.pointer]
             team["recruited"] += b.call("pthread_create", "i32", args).eq(0).resize("i64")
-    with b.when(job["spins"].ne(0)):
-        b.call("sched_yield", "i32", [])
+    with b.when(thread["seat"].eq(0)):
+        start_extra_threads(b, thread)
+    b.call(SPIN_POLL, "void", [thread.pointer])
     b.ret()
 
 
@@ -128,6 +144,7 @@ def _run_job(unit: Unit) -> None:
     team = _TEAM.at(b.stack(f"[{_TEAM.size} x i8], align 8", "team"))
     team["recruited"], team["started"], job["host"] = -1, 0, team.pointer
     deal(b, job)
+    allow_extra_threads(b, job, "tilejit.write")
     owns_panels = b.variable(b.const("i1", 0))
     with b.when(b.args[1]), b.when(static.update("busy", "xchg", 1).eq(0)):
         owns_panels.set(1)
@@ -145,6 +162,7 @@ def _run_job(unit: Unit) -> None:
     with b.loop(team["recruited"]) as number:
         handle = team.address("handle0").offset(number, "i64").load("i64")
         b.call("pthread_join", "i32", [handle, b.const("ptr", 0)])
+    join_extra_threads(b, job)
     with b.when(owns_panels.get()):
         static.update("busy", "xchg", 0)
     b.ret()
@@ -185,7 +203,7 @@ def _packed_launcher(
         spans.append((address, b.i64(len(_contents(variable))), not variable.constant))
     spans.append((b.i64(0), unchecked.select(b.i64(_EVERYTHING), 0), True))  # for stored pointers
 
-    job, count = abi.JOB.new(b), len(spans) + limits.THREADS * needs.has_allocas
+    job, count = abi.JOB.new(b), len(spans) + needs.most_threads(limits.THREADS) * needs.has_allocas
     job["spans"] = table = b.stack(f"[{count * abi.SPAN.size} x i8], align 8", "spans")
     for number, (start, length, writable) in enumerate(spans):
         span = abi.SPAN.at(table, number)
@@ -202,7 +220,8 @@ def _packed_launcher(
     b.call("tilejit.run_job", "void", [job.pointer, b.const("i1", needs.uses_panels)])
     _print_assertions(b, function, job, grid)
     free_fault(b, job)
-    b.ret(job["fault"].resize("i32"))
+    fault = job["fault"]
+    b.ret(fault.eq(abi.OUTSIDE_VIEW).select(abi.OUT_OF_BOUNDS, fault).resize("i32"))
 
 
 def _print_assertions(b: Builder, function: Function, job: abi.Record, grid: list[V]) -> None:

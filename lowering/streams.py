@@ -166,6 +166,7 @@ class Streams:
                     )
                     if self._is_needless(stream, host, len(near)):
                         continue
+                    self.b.note("prefetch")
                     carried[host.line] += stream.lines
                     with self.b.inserting(host.line):
                         self._prefetch(stream, host, len(near) > 1 and host is near[-1])

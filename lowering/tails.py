@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilejit.lowering.affine import Analysis
-from tilejit.lowering.builder import V
+from tilejit.lowering.builder import V, largest
 from tilejit.lowering.index import LANE, Index, lane_bits
 from tilejit.lowering.stored import Stored, Tail
 from tilejit.lowering.tiles import Map, Tile
@@ -15,7 +15,9 @@ def tail_of(tile: Tile) -> Tail | None:
     bits = next((tail.bits for tail in tails if tail and tail.bits <= tile.bits), 0)
     if not bits:
         return None
-    length, seen, pending = tile.b.i64(0), set(), [(tile, everywhere)]
+    # Each length once: a tail that is passed on then stays one value, and makes no chain for LLVM.
+    lengths: dict[str, V] = {}
+    seen, pending = set(), [(tile, everywhere)]
     while pending:
         node, index = item = pending.pop()
         along = (
@@ -26,12 +28,13 @@ def tail_of(tile: Tile) -> Tail | None:
             continue
         seen.add(item)
         if (own := _own_length(node, index, bits, tile.bits)) is not None:
-            length = length.intrinsic("smax", own)
+            lengths[own.ref] = own
         elif children := node.children(index):
             pending += children
         else:
             return None
-    return Tail(bits, length)
+    tile.b.note("padded-tail")
+    return Tail(bits, largest(lengths.values() or [tile.b.i64(0)]))
 
 
 def _own_length(node: Tile, index: Index, bits: int, free: int) -> V | None:

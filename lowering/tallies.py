@@ -96,8 +96,11 @@ def unobserved_additions(ctx: Context) -> Iterator[tuple[Op, Origin]]:
 
 
 def open_tallies(ctx: Context) -> dict[Op, Tally]:
+    """None in a kernel that may wait: what it waits for could be waiting for these additions."""
     return {
         op: Tally(ctx, op, origin)
         for op, origin in unobserved_additions(ctx)
-        if op.attrs["mode"] == "add" and op["arg"].tile.size >= _SMALLEST_TILE
+        if op.attrs["mode"] == "add"
+        and op["arg"].tile.size >= _SMALLEST_TILE
+        and not ctx.plan.spins
     }

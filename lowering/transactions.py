@@ -9,13 +9,6 @@ from tilejit.lowering.builder import V, bits_of
 from tilejit.lowering.convert import narrow, widen
 from tilejit.lowering.ssa import type_of
 
-_FLOAT_UPDATES: dict[str, Callable[[V, V], V]] = {
-    "add": V.__add__,
-    "addf": V.__add__,
-    "max": lambda old, value: old.intrinsic("maximumnum", value),
-    "min": lambda old, value: old.intrinsic("minimumnum", value),
-}
-
 
 def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], ordering: str) -> V:
     """Replaces these adjacent elements all at once, and returns what they were."""
@@ -38,8 +31,7 @@ def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], orderi
     return recast(seen.get(), kind, lanes)
 
 
-def updated(old: V, value: V, element: t.Element, mode: str = "add") -> V:
-    """Integers are only ever added here: they have instructions for the other modes."""
+def added(old: V, value: V, element: t.Element) -> V:
     if not element.is_float:
         return old + value
-    return narrow(_FLOAT_UPDATES[mode](widen(old, element), widen(value, element)), element)
+    return narrow(widen(old, element) + widen(value, element), element)

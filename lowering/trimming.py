@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.index import log2, long_axes
-from tilejit.lowering.plan import synchronises
+from tilejit.lowering.plan import is_plain_access
 from tilejit.lowering.separation import FOLDED_ROW_BITS, REGISTER, Division
 from tilejit.lowering.widening import Appender, Rewriter
 
@@ -26,6 +27,10 @@ class Side(Division):
     def __init__(self, size: int, shortest: int) -> None:
         super().__init__()
         self.size, self.shortest = size, shortest  # any shorter, and results could round otherwise
+
+    @functools.cached_property
+    def stores(self) -> list[tuple[Op, int]]:
+        return [each for each in self.accesses.items() if each[0].name == "store_view_tko"]
 
 
 def sides_of(function: Function) -> list[Side]:
@@ -46,12 +51,16 @@ class _Trimmer(Rewriter):
     def __init__(self, lengths: dict[Side, int]) -> None:
         sizes = ((side, max(length, side.shortest)) for side, length in lengths.items())
         super().__init__([(side, log2(size) - log2(side.size)) for side, size in sizes])
-        self.lengths = lengths
+        self._kept_rows = {
+            value: length
+            for side, length in lengths.items()
+            for value, axis in side.axes.items()
+            if length < side.shortest and axis == len(value.shape) - 2
+        }
 
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
-        for side, length in self.lengths.items() if old.name == "mmaf" else ():
-            if length < side.shortest and side.axes.get(old.result) == len(old.result.shape) - 2:
-                new.attrs["kept_rows"] = length
+        if old.name == "mmaf" and old.result in self._kept_rows:
+            new.attrs["kept_rows"] = self._kept_rows[old.result]
         super().adjust(before, old, new)
 
 
@@ -83,11 +92,7 @@ class _Linker:
         for op, axis in self._accesses:
             if found := sides.get(self._root(axis)):
                 found.accesses[op] = axis[1]
-        return [
-            side
-            for side in sides.values()
-            if any(op.name == "store_view_tko" for op in side.accesses)
-        ]
+        return [side for side in sides.values() if side.stores]
 
     def _root(self, axis: Axis) -> Axis:
         while (parent := self._parents.setdefault(axis, axis)) != axis:
@@ -112,6 +117,8 @@ class _Linker:
             role = OPS[op.name].role
             if op.name in ("reduce", "scan"):
                 self._fold(op)
+                for inner in op.regions[0].walk():  # its body may use tiles from outside
+                    self._keep(axis for value in inner.inputs for axis in _axes(value))
                 continue
             if role in ("control", "terminator"):
                 for sources, targets in control_edges(op, parent, loop):
@@ -126,7 +133,7 @@ class _Linker:
                 self._reshape(op.inputs[0], op.result)
             elif op.name in ("mmaf", "mmai"):
                 self._product(op)
-            elif _is_plain_access(op):
+            elif _is_tile_access(op):
                 data = op.result if op.name == "load_view_tko" else op["tile"]
                 self._accesses += ((op, axis) for axis in _axes(data))
             elif op.name != "iota" and not _is_splat(op):
@@ -169,8 +176,8 @@ def _is_splat(op: Op) -> bool:
     return op.name == "constant" and len(op.attrs["value"].bits) == 1
 
 
-def _is_plain_access(op: Op) -> bool:
-    if op.name not in ("load_view_tko", "store_view_tko") or synchronises(op):
+def _is_tile_access(op: Op) -> bool:
+    if op.name not in ("load_view_tko", "store_view_tko") or not is_plain_access(op):
         return False
     tiling = op["view"].op
     is_partition = tiling is not None and tiling.name == "make_partition_view"

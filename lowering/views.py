@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.lowering import abi
 from tilejit.lowering.bounds import hull
 from tilejit.lowering.boxes import Axis, Box
-from tilejit.lowering.builder import V
+from tilejit.lowering.builder import V, largest
 from tilejit.lowering.context import Context, lowers
 from tilejit.lowering.elements import register_kind
-from tilejit.lowering.index import Linear, axis_bits, log2
+from tilejit.lowering.index import Linear, axis_bits, bits_of_value, log2
 from tilejit.lowering.tiles import Iota, Map, Tile, Uniform, remap
+from tilejit.lowering.widening import Share
 
 
 class View(NamedTuple):
@@ -99,21 +101,64 @@ def box_of(ctx: Context, op: Op) -> Box:
     return box
 
 
+def stored_extents(ctx: Context) -> dict[tuple[int, int], V]:
+    """Where the furthest store ends along each resized axis of the grid, and its share's size.
+
+    An axis is left out unless all stores have shares of one size, and views that no block changes.
+    """
+    found: dict[int, list[tuple[Op, Share]]] = {}
+    for store in ctx.plan.view_stores:
+        for share in store.attrs.get("shares", ()):
+            found.setdefault(share.grid_axis, []).append((store, share))
+    return {
+        (grid_axis, stores[0][1].size): largest(
+            _extent(ctx, op, share.axis) for op, share in stores
+        )
+        for grid_axis, stores in found.items()
+        if len({share.size for _, share in stores}) == 1
+        and all(store["view"].op in ctx.plan.hoisted for store, _ in stores)
+    }
+
+
 def _may_overrun(ctx: Context, op: Op, box: Box) -> V:
-    """Where wide blocks divide the rows, padding reaches only the columns that no store keeps."""
-    inner, allowed = box.axes[0], ctx.b.const("i1", 0)
-    bits, (lowest, total) = axis_bits(op["view"].view.tile), ctx.values[op["view"]].hull
-    for share in (each for each in op.attrs.get("shares", ()) if bits[each.axis] == inner.bits):
-        whole = [axis._replace(high=ctx.b.i64(axis.size)) for axis in box.axes]
-        start, size = Box(box.origin, whole[::-1], box.present, box.element).hull()
-        allowed = (start >= lowest) & (start + size <= lowest + total)
-        if not ctx.plan.only_feeds_a_product(op.result):  # which skips the columns itself
-            allowed &= inner.high > inner.size // 2
-        for store in ctx.plan.view_stores:
-            kept = next(each for each in store.attrs["shares"] if each.grid_axis == share.grid_axis)
-            comparable = kept.size == share.size and store["view"].op in ctx.plan.hoisted
-            allowed &= comparable and _extent(ctx, store, kept.axis) <= _extent(ctx, op, share.axis)
-    return allowed
+    """Whether a load may read on past the end of its rows, in place of padding them.
+
+    It may if each column reaches only the same column of what is stored, no store keeps a column
+    that the load lacks, and what it reads instead lies inside its view.
+    """
+    inner, bits = box.axes[0], axis_bits(op["view"].view.tile)
+    share = next(
+        (each for each in op.attrs.get("shares", ()) if bits[each.axis] == inner.bits), None
+    )
+    kept = ctx.stored_extents.get((share.grid_axis, share.size)) if share else None
+    if kept is None or not share or not share.keeps_positions:
+        return ctx.b.const("i1", 0)
+    ctx.b.note("read-past-edge")
+    lowest, total = ctx.values[op["view"]].hull
+    whole = [axis._replace(high=ctx.b.i64(axis.size)) for axis in box.axes]
+    start, size = Box(box.origin, whole[::-1], box.present, box.element).hull()
+    allowed = (start >= lowest) & (start + size <= lowest + total)
+    if not ctx.plan.only_feeds_a_product(op.result):  # which skips the columns itself
+        allowed &= inner.high > inner.size // 2
+    return allowed & (kept <= _extent(ctx, op, share.axis))
+
+
+def check_inbounds(ctx: Context, op: Op) -> None:
+    """Fails where an access that is marked `inbounds` along an axis leaves its view there."""
+    for axis, is_marked in enumerate(op.attrs.get("inbounds", ()) if ctx.options.checked else ()):
+        if not is_marked:
+            continue
+        view, index, extent = op["view"].view, op.operands["index"][axis], _extent(ctx, op, axis)
+        if axis == view.sparse_dim:
+            rows = ctx.tile(index)
+            with ctx.b.loop(view.tile[axis]) as number:
+                row = rows.at(bits_of_value(number, rows.bits), 1)
+                row = row.resize("i64", signed=rows.element is not t.I1)
+                ctx.fail_if(row.compare("uge", extent), op, abi.OUTSIDE_VIEW, row, extent, axis)
+        else:
+            start = _start(ctx, op, axis)
+            outside = (start < 0) | (start > extent - view.tile[axis])
+            ctx.fail_if(outside, op, abi.OUTSIDE_VIEW, ctx.integer(index), extent, axis)
 
 
 def pointers_of(ctx: Context, op: Op) -> tuple[Tile, Tile]:

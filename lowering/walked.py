@@ -15,7 +15,7 @@ from tilejit.lowering.context import Context
 from tilejit.lowering.elements import from_stored, register_kind, stored_kind, to_stored
 from tilejit.lowering.index import Index, Linear, doubling, log2, number_of, scalar_offset
 from tilejit.lowering.memory import padding_of
-from tilejit.lowering.plan import synchronises
+from tilejit.lowering.plan import is_plain_access
 from tilejit.lowering.separation import without_assumptions
 from tilejit.lowering.tiles import Tile
 from tilejit.lowering.views import box_of, length_from
@@ -71,7 +71,7 @@ def only_walks(ctx: Context, loop: Op) -> bool:
 def _walks(ctx: Context, loop: Op, load: Op, width: int) -> bool:
     """Whether each step takes the next `width` adjacent elements of the same rows."""
     view = load["view"].view
-    if view.kind != "partition_view" or synchronises(load) or not view.tile:
+    if view.kind != "partition_view" or not is_plain_access(load) or not view.tile:
         return False
     *others, last = load.operands["index"]
     adjacent = view.tensor.strides[view.dim_map[-1]] == 1 and view.tile[-1] == width

@@ -82,6 +82,7 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
     like = slots[0][0]
     bits, unrolled = log2(like.tile.size), range(log2(lanes), log2(_strip_width(ctx, loop)))
     strips = range(unrolled.stop, log2(like.shape[-1]))
+    b.note("interchange-strips" if strips else "interchange")
     _check_bounds(ctx, loop, ctx.integer(loop["lowerBound"]), steps)
     # Lines that come from memory need more leading than those in the L3 cache.
     sampled = max(1, b.target.habits.sampled_lines >> ctx.options.may_be_large)
@@ -92,6 +93,7 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
         for (*_, name), result in zip(slots, results, strict=True)
         if len(users := ctx.plan.users[name]) == 1 and RowByRow.suits(ctx, users[0])
     }
+    b.note("reduce-in-registers", reductions)
 
     with sweep(ctx, with_lanes(bits, range(log2(lanes))), range(strips.stop, bits), []) as row:
         for reduction in reductions.values():

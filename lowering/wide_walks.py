@@ -51,6 +51,7 @@ def take_whole_steps(ctx: Context, loop: Op) -> V:
     """Returns the first step that is left. The loop's arguments are then the sums so far."""
     b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(loop)
     bits, row_bits = log2(slots[0][0].tile.size), log2(slots[0][0].shape[-1])
+    b.note("unroll-and-jam")
     walk, homes = Walk(ctx, loop, b.target.habits.ahead_in(_ROWS)[0]), []
     for arg, initial, *_ in slots:
         memory = b.stack(f"[{arg.tile.size // lanes} x <{lanes} x i32>]", "sums")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Block, Dense, Function, Op, Value
+from tilejit.ir.table import complete
 from tilejit.lowering.plan import Plan
 from tilejit.lowering.separation import Division, Separation
 
@@ -22,6 +24,7 @@ class Share(NamedTuple):
     axis: int
     grid_axis: int
     size: int
+    keeps_positions: bool  # see Division
 
 
 def doubled(size: int, times: int) -> int:
@@ -43,8 +46,6 @@ def tidy(function: Function) -> None:
     dead = Plan(function).dead_code
     for block in blocks_of(function):
         block.ops = [op for op in block.ops if op not in dead]
-    for serial, op in enumerate(function.body.walk()):
-        op.serial = serial
 
 
 def _scaled(shape: Sequence[int], doublings: dict[int, int]) -> tuple[int, ...]:
@@ -55,19 +56,26 @@ class Rewriter:
     """Copies a function, with each division's axes doubled so many times."""
 
     def __init__(self, parts: Sequence[tuple[Division, int]]) -> None:
-        self.parts = parts
+        self._axes: dict[Value, dict[int, int]] = defaultdict(dict)  # each with its doublings
+        self._accesses: dict[Op, list[tuple[Division, int]]] = defaultdict(list)
+        self._operands: dict[tuple[Op, int], list[tuple[Division, int]]] = defaultdict(list)
+        for each, times in parts:
+            for value, axis in each.axes.items():
+                self._axes[value][axis] = times
+            for access in each.accesses:
+                self._accesses[access].append((each, times))
+            for operand in each.operands:
+                self._operands[operand].append((each, times))
         self.copies: dict[Value, Value] = {}
 
     def function(self, old: Function) -> Function:
         new = Function(old.name, old.location, old.is_entry)
         new.body = self.block(old.body)
-        for serial, op in enumerate(new.body.walk()):
-            op.serial = serial
         return new
 
     def value(self, old: Value, op: Op | None = None) -> Value:
         type = old.type
-        if doublings := {each.axes[old]: times for each, times in self.parts if old in each.axes}:
+        if doublings := self._axes.get(old):
             type = t.TileType(_scaled(old.shape, doublings), old.element)
         self.copies[old] = Value(type, old.name, op)
         return self.copies[old]
@@ -75,7 +83,7 @@ class Rewriter:
     def block(self, old: Block) -> Block:
         block = Block([self.value(arg) for arg in old.args])
         for op in old.ops:
-            new, before = Op(op.name, op.location), Appender(block, op)
+            new, before = op.successor(op.name), Appender(block, op)
             inputs = iter([self.input(before, op, n, value) for n, value in enumerate(op.inputs)])
             new.operands = {name: [next(inputs) for _ in old] for name, old in op.operands.items()}
             new.attrs = dict(op.attrs)
@@ -88,8 +96,9 @@ class Rewriter:
     def input(self, before: Appender, op: Op, position: int, old: Value) -> Value:
         """A tile that is the same in all the blocks is repeated, or cut, to fit."""
         value = self.copies[old]
-        for each, times in self.parts:
-            if (axis := each.operands.get((op, position))) is not None and old not in each.axes:
+        for each, times in self._operands.get((op, position), ()):
+            if old not in each.axes:
+                axis = each.operands[op, position]
                 if times < 0 and isinstance(each, Separation):
                     value = before.own_piece(value, axis, times, each.grid_axis)
                 else:
@@ -97,7 +106,7 @@ class Rewriter:
         return value
 
     def resized_tile(self, access: Op) -> tuple[int, ...] | None:
-        found = {each.accesses[access]: n for each, n in self.parts if access in each.accesses}
+        found = {each.accesses[access]: n for each, n in self._accesses.get(access, ())}
         return _scaled(access["view"].view.tile, found) if found else None
 
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
@@ -108,15 +117,14 @@ class Rewriter:
 
 
 class _Widener(Rewriter):
-    parts: Sequence[tuple[Separation, int]]
-
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
         super().adjust(before, old, new)
         if self.resized_tile(old):
+            tile = old["view"].view.tile
             new.attrs["shares"] = [
-                Share(axis, each.grid_axis, old["view"].view.tile[axis])
-                for each, _ in self.parts
-                if (axis := each.accesses.get(old)) is not None
+                Share(axis := each.accesses[old], each.grid_axis, tile[axis], each.keeps_positions)
+                for each, _ in self._accesses[old]
+                if isinstance(each, Separation)
             ]
 
 
@@ -127,8 +135,9 @@ class Appender(NamedTuple):
     def op(
         self, name: str, types: list[t.Type], operands: dict[str, list[Value]], **attrs: Any
     ) -> Op:
-        op = Op(name, self.near.location)
+        op = self.near.successor(name)
         op.operands, op.attrs = operands, attrs
+        complete(op)
         op.add_results(types)
         self.block.ops.append(op)
         return op
@@ -157,10 +166,16 @@ class Appender(NamedTuple):
 
     def own_piece(self, value: Value, axis: int, times: int, grid_axis: int) -> Value:
         type = t.TileType(_scaled(value.shape, {axis: times}), value.element)
-        if value.op and value.op.name == "broadcast" and value.op["source"].shape[axis] == 1:
-            return self.op("broadcast", [type], value.op.operands).result  # all pieces are alike
+        if (op := value.op) and _is_constant_along(op, axis):  # then all pieces are alike
+            return self.op(op.name, [type], op.operands, **op.attrs).result
         block_id = self.op("get_tile_block_id", [_INDEX] * 3, {}).results[grid_axis]
         sides = {"lhs": [block_id], "rhs": [self.number((1 << -times) - 1)]}
         indices = [self.number(0)] * len(value.shape)
         indices[axis] = self.op("andi", [_INDEX], sides).result
         return self.op("extract", [type], {"source": [value], "indices": indices}).result
+
+
+def _is_constant_along(op: Op, axis: int) -> bool:
+    if op.name == "constant":
+        return len(op.attrs["value"].bits) == 1
+    return op.name == "broadcast" and op["source"].shape[axis] == 1

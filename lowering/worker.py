@@ -25,7 +25,7 @@ def define_work(unit: Unit) -> None:
     b = unit.function(WORK, "void", {"thread": "ptr"}, internal=True)
     thread = abi.THREAD.at(b.args[0])
     job = abi.JOB.at(thread["job"])
-    thread["fault"], thread["block"], thread["budget"] = 0, 0, abi.POLL_WORK
+    thread["fault"], thread["block"], thread["spun"], thread["budget"] = 0, 0, 0, abi.POLL_WORK
     _grow_arena(b, thread, job["arena_bytes"])
 
     def run(first: V, last: V) -> None:
@@ -62,7 +62,7 @@ def _report(b: Builder, thread: abi.Record, job: abi.Record) -> None:
         b.jump_if(job.update("lock", "xchg", 1).eq(0), locked)
     with b.when(job["fault"].eq(0) | (block < job["fault_block"])):
         free_fault(b, job)
-        for name in ("fault", "serial", "a", "b"):
+        for name in ("fault", "serial", "a", "b", "c"):
             job[name] = thread[name]
         job["fault_block"] = block
         with b.when(thread["fault"].eq(abi.ASSERTION)):  # the flags are in an arena that moves on

@@ -29,6 +29,7 @@ GROUPS = {
     "narrow": ["tf32", "f8E4M3FN", "f8E5M2", "f8E5M3FNU", "f4E2M1FN"],
 }
 _SETTINGS = ("types", "each", "any", "globals", "grid", "launches", "prints", "fails", "ulps")
+_MULTICAST = "#cuda_tile.ptr_attr<multicast>"
 _DATA = re.compile(r"(?:(?:\[([\d,]*)\])?(\w+)? ?([:=]) )?(.*)", re.DOTALL)
 
 
@@ -73,7 +74,7 @@ class Case:
         self.fails = table.get("fails")
         self.parameters: list[Parameter] = []
         self._ulps = table.get("ulps", 0)
-        self._names = {"T": "i32", **choice}
+        self._names = {"T": "i32", "multicast": _MULTICAST, **choice}
         self._arrays: dict[str, np.ndarray] = {}
         self._pointees: dict[str, str] = {}
         self._signature: list[str] = []
@@ -149,7 +150,7 @@ class Case:
         kind, _, name = key.partition(" ")
         if key == "ir":
             self._emit(value, own=True)
-        elif kind in ("memory", "after", "view", "pointers"):
+        elif kind in ("memory", "multicast", "after", "view", "pointers"):
             getattr(self, f"_{kind}")(name, value)
         elif key.isidentifier():
             self._input(key, self._data(value))
@@ -174,6 +175,11 @@ class Case:
         self._remember(name, data)
         self._names[name] = f"tile<ptr<{data.element}>>"
 
+    def _multicast(self, name: str, text: str) -> None:
+        self._memory(name, text)
+        self._names[name] = f"tile<ptr<{self._pointees[name]}, {_MULTICAST}>>"
+        self._signature[-1] = f"%{name}: {self._names[name]}"
+
     def _after(self, names: str, text: str) -> None:
         data = self._data(text, repeat=False)
         after = to_memory(data.values, data.element)
@@ -184,7 +190,7 @@ class Case:
     def _view(self, name: str, text: str, own: bool = True) -> None:
         base, type = self._fill(text).split(" ", 1)
         tensor, sizes, strides = re.search(
-            r"(tensor_view<((?:\d+x)+)\w+, strides=(\[.*?\])>)", type
+            r"(tensor_view<((?:\d+x)+)\w+, strides=(\[.*?\])(?:, #.*?>)?>)", type
         ).groups()
         shape = sizes[:-1].replace("x", ", ")
         self._names[name] = type

@@ -85,12 +85,12 @@ class _Amx:
             total.store(_flushed(_flushed(total.load("float", lanes)) + chunk))
 
 
-@pytest.fixture(autouse=True)
-def imitated_dots(monkeypatch):
+def imitate_dots(monkeypatch):
+    """Returns the functions that hold AMX's registers."""
     amx = {}
 
     def call(b, callee, result, args, *more, real=Builder.call, **options):
-        name = callee.removeprefix("llvm.x86.") if isinstance(callee, str) else ""
+        name = callee.partition("llvm.x86.")[2] if isinstance(callee, str) else ""
         if settings.cpu() == IMITATOR and ("vpdpbusd" in name or "dpbf16" in name):
             return (_bytes if result == "i32" else _halves)(*args)
         if settings.cpu() != AMX_IMITATOR or not name.startswith(("ldtile", "tile", "tdp")):
@@ -114,5 +114,11 @@ def imitated_dots(monkeypatch):
     give(IMITATOR, "multiplies_bytes")
     give(IMITATOR, "multiplies_bf16")
     give(AMX_IMITATOR, "has_amx")
+    return amx
+
+
+@pytest.fixture(autouse=True)
+def imitated_dots(monkeypatch):
+    amx = imitate_dots(monkeypatch)
     yield
     assert not amx, "AMX's registers were not released"

@@ -49,7 +49,7 @@ def results(monkeypatch, a, b, initial, *more):
     found = []
     for engine, depth in [("jit", 0), ("jit", 128), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
-        monkeypatch.setattr(Products, "depth", lambda *_, depth=depth: depth)
+        monkeypatch.setattr(Products, "depth", lambda *_, depth=depth, **__: depth)
         found.append(initial.copy())
         compiled, *bound = bind_kernel(product, (a, b, found[-1], *more))
         compiled.run(compiled.make_launch((2, 2, 1), *bound))
@@ -117,4 +117,4 @@ def test_the_depth_wastes_little_on_padding(k, depth):
     args = normal(64, k), normal(k, 64), normal(64, 64), 1, 0, 16, "plain"
     compiled, *bound = bind_kernel(product, args)
     launch = compiled.make_launch((1, 1, 1), *bound)
-    assert Products(compiled.function, compiled.effects).depth(launch) == depth
+    assert Products(compiled.function, compiled.effects).depth(launch, False) == depth

@@ -8,7 +8,7 @@ from test_fast_paths import check, whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 import tilejit  # noqa: E402
-from benchmarks.workloads import matmul_kernels  # noqa: E402
+from benchmarks import matmul_kernels  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.launch import Launch  # noqa: E402
 from tilejit.lowering.regridding import regridding  # noqa: E402
@@ -26,7 +26,7 @@ def boxes(monkeypatch):
     seen, fitted = [], jit.Variants._fitted
 
     def watched(self, launch, *args):
-        seen.extend([launch.grid] * ("regridded" in self.builds.rewrites))
+        seen.extend([launch.grid] * ("normalize-grid" in dict(self.builds.rewrites)))
         return fitted(self, launch, *args)
 
     monkeypatch.setattr(jit.Variants, "_fitted", watched)

@@ -73,6 +73,21 @@ def out_of_bounds(op: Op, block: Grid, address: int, buffer: Buffer | None) -> K
     return KernelError(message, op.location, notes)
 
 
+def outside_view(
+    op: Op, block: Grid, axis: int, index: int, length: int, buffers: Sequence[Buffer]
+) -> KernelError:
+    """For an access marked `inbounds`. `buffers` are those that its view may derive from."""
+    view = op["view"].view
+    start, name = index * view.steps[axis], buffers[0].name if len(buffers) == 1 else "its view"
+    first_outside = start if start < 0 else max(start, length)
+    message = (
+        f"out of bounds: block {block} {verb(op)} index {first_outside}"
+        f" along axis {view.dim_map[axis]} of {name}, whose length there is {length}"
+    )
+    note = "with check_bounds=False, or `inbounds` in Tile IR, a GPU does not stop at the edge"
+    return KernelError(message, op.location, [note])
+
+
 def read_only(op: Op, block: Grid, buffer: Buffer) -> KernelError:
     return KernelError(f"block {block} {verb(op)} {buffer.name}, which is read-only", op.location)
 

@@ -62,6 +62,7 @@ class Compilations:
         with versions.blame_untested():
             self.hints = versions.parameter_hints(kernel)
             code = kernel._annotated_function.pyfunc.__code__
+        self.kind = type(kernel)  # `functools.wraps` copies this object to what is no kernel
         self.location = Location(code.co_filename, code.co_firstlineno)
         self.by_signature: dict[Any, Kernel] = {}
         self.repeats = Repeats(list(self.hints.values()))

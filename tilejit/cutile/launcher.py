@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import lt
 from typing import Any
 
 from tilejit.cutile import gpu
@@ -18,12 +19,16 @@ _IGNORED_OPTION = "programmatic_dependent_launch"  # launches already run in ord
 def launch(stream: Any, grid: Any, kernel: Any, kernel_args: Any, /, **options: Any) -> None:
     """Run a cuTile kernel on the CPU and wait for it. The stream is ignored."""
     known = None if options else getattr(kernel, "_tilejit", None)
-    for summarise, repeats in known.repeats.profiles if known else ():
+    for summarise, repeats in (
+        known.repeats.profiles if known and known.kind is type(kernel) else ()
+    ):
         try:
             if not (summary := summarise(grid, kernel_args)):
                 continue
-            run, arrange, fixed = repeats[summary[0]]
+            run, arrange, fixed, needed = repeats[summary[0]]
         except NOT_A_REPEAT:
+            break
+        if needed and any(map(lt, summary[2], needed)):
             break
         try:
             return run(*arrange(summary[1] + fixed))

@@ -12,6 +12,7 @@ _WIDE = t.TileType((), t.I64)
 def allow_negative_strides(module: Module) -> None:
     for entry in module.entries:
         _rewrite(entry.body)
+        entry.number_ops()
     verify(module)
     module.source = str(module)
 

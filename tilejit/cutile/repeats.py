@@ -36,7 +36,8 @@ class _Reading(NamedTuple):
     """Expressions in an argument `{x}`: what a repeat must share, and the value that may vary."""
 
     shared: str
-    value: str = ""  # `{v}` in `shared`
+    value: str = ""  # `{v}` in the other two
+    room: str = ""  # the bytes from that address on that exist, if they may be too few
 
 
 _ARRAY = _Reading(
@@ -44,9 +45,10 @@ _ARRAY = _Reading(
     f"word_at(id({{x}}) + {_DATA_FIELD}).value",
 )
 _TENSOR = _Reading(
-    "{x}.dtype, {x}.shape, {x}.stride(), {x}.is_cpu, {x}.is_neg(), "
-    f"{{x}}.untyped_storage().nbytes(), {{v}} % {ALIGNMENT}",  # a storage can be shrunk
+    f"{{x}}.dtype, {{x}}.shape, {{x}}.stride(), {{x}}.is_cpu, {{x}}.is_neg(), {{v}} % {ALIGNMENT}",
     "{x}.data_ptr()",
+    # A storage can be shrunk under its views, and some tensors have none.
+    "(start := (storage := {x}.untyped_storage()).data_ptr()) and start + storage.nbytes() - {v}",
 )
 
 
@@ -67,7 +69,7 @@ def _reading(arg: Any, hint: Hint) -> _Reading | None:
 
 @functools.lru_cache(maxsize=256)
 def _summariser(kinds: tuple[type, ...], readings: tuple[_Reading, ...]) -> Callable[..., Any]:
-    """`summarise(grid, args)` gives a key and the varying values, or None for other types.
+    """`summarise(grid, args)` gives a key, the varying values and the rooms; None for other types.
 
     It is generated, as dataclasses generates `__init__`, because a loop over the arguments
     would be a third of a warm launch. Nothing of the user's enters the source.
@@ -83,6 +85,7 @@ def _summariser(kinds: tuple[type, ...], readings: tuple[_Reading, ...]) -> Call
             return (
                 (fingerprint(), {", ".join(r.shared.format(**name) for r, name in pairs)}),
                 grid + padding[len(grid)] + ({"".join(n["v"] + "," for r, n in pairs if r.value)}),
+                ({"".join(r.room.format(**name) + "," for r, name in pairs if r.room)}),
             )"""
     scope: dict[str, Any] = _NAMES | {f"kind{n}": kind for n, kind in enumerate(kinds)}
     exec(source, scope)
@@ -90,8 +93,9 @@ def _summariser(kinds: tuple[type, ...], readings: tuple[_Reading, ...]) -> Call
     return summarise
 
 
-# The compiled launch; what puts the varying values and the fixed ones in its order; the fixed ones.
-Repeat = tuple[Callable[..., None], Callable[[tuple[int, ...]], Any], tuple[int, ...]]
+# The compiled launch; what puts the varying values and the fixed ones in its order; the fixed ones;
+# the least that each room may be.
+Repeat = tuple[Callable[..., None], Callable[[tuple[int, ...]], Any], tuple[int, ...], list[int]]
 
 
 class Repeats:
@@ -118,5 +122,11 @@ class Repeats:
         for source, slot in enumerate(binding.varying, 3):
             sources[slot] = source
         arrange = operator.itemgetter(0, 1, 2, *sources)
+        arrays = [reading for reading in readings if reading in (_ARRAY, _TENSOR)]
+        needed = [
+            buffer.span[1] - buffer.address
+            for reading, buffer in zip(arrays, binding.buffers, strict=True)
+            if reading is _TENSOR
+        ]
         with contextlib.suppress(*NOT_A_REPEAT):
-            known[summarise((), args)[0]] = run, arrange, tuple(binding.values)
+            known[summarise((), args)[0]] = run, arrange, tuple(binding.values), needed

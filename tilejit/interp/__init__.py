@@ -2,8 +2,8 @@
 
 A tile is an array of unsigned bit patterns, whatever its element type. `numbers` reads and rounds
 those bits; `integers`, `floats`, `tiles` and `reductions` give the ops that have no effect;
-`views`, `memory` and `atomics` give the ones that have; `machine` runs the blocks, one after
-another. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
+`views`, `memory` and `atomics` give the ones that have; `machine` runs the blocks, one at a
+time. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
 """
 
 from __future__ import annotations

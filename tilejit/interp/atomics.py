@@ -8,16 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilejit.interp import floats
 from tilejit.interp.memory import Memory
 from tilejit.interp.numbers import Array, Rule, decode, encode, integer
 from tilejit.interp.views import Lanes
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 
-_FLOAT_MODES: dict[str, Rule] = {
-    "add": np.add, "addf": np.add, "max": floats.maximum, "min": floats.minimum,
-}  # fmt: skip
 _BIT_MODES: dict[str, Rule] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "add": np.add,
     "umax": np.maximum, "umin": np.minimum, "xchg": lambda old, new: new,
@@ -36,7 +32,7 @@ def _updated(op: Op, element: t.Scalar, old: Array, value: Array, *expected: Arr
         return np.where(old == expected[0], value, old)
     mode = op.attrs.get("mode") or op.attrs["reduction"]
     if element.is_float and mode != "xchg":
-        return encode(_FLOAT_MODES[mode](decode(old, element), decode(value, element)), element)
+        return encode(decode(old, element) + decode(value, element), element)
     if mode in ("max", "min"):
         larger = integer(value, element, signed=True) > integer(old, element, signed=True)
         return np.where(larger == (mode == "max"), value, old)

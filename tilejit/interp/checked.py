@@ -10,7 +10,7 @@ import numpy as np
 from tilejit.errors import KernelError
 from tilejit.interp import layout, promises, races, taint
 from tilejit.interp.faults import Fault, cite, source_lines
-from tilejit.interp.machine import Exit, Machine, Operands, flatten, written_tiles
+from tilejit.interp.machine import Machine, Operands, Steps, flatten, written_tiles
 from tilejit.interp.memory import distinct, is_read_modify_write
 from tilejit.interp.numbers import UNKNOWN, Array
 from tilejit.interp.taint import Cause
@@ -94,10 +94,10 @@ class CheckedMachine(Machine):
                 self.require_defined(op, taint.cause_of(value), _DECISIVE[op.name])
         return operands | {name: list(map(taint.bits_of, operands[name])) for name in names}
 
-    def run_if(self, op: Op, operands: Operands) -> Exit:
+    def run_if(self, op: Op, operands: Operands) -> Steps:
         return super().run_if(op, self.decided(op, operands, "condition"))
 
-    def run_for(self, op: Op, operands: Operands) -> Exit:
+    def run_for(self, op: Op, operands: Operands) -> Steps:
         return super().run_for(op, self.decided(op, operands, "lowerBound", "upperBound", "step"))
 
     def yielded(self, body: Block, arguments: list[Array]) -> list[Array]:

@@ -1,15 +1,20 @@
-"""Runs the blocks of a launch in order, and the ops of each block in program order."""
+"""Runs the blocks of a launch in order, and the ops of each block in program order.
+
+A block that seems to wait for another is set aside, and the rest take turns with it.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
 
+from tilejit import limits
 from tilejit.errors import KernelError
 from tilejit.interp import atomics, floats, integers, reductions, tiles, views
 from tilejit.interp.faults import Fault, combined
@@ -18,7 +23,7 @@ from tilejit.interp.numbers import Array, integer, pointers, storage, wrap
 from tilejit.interp.printing import printed
 from tilejit.interp.views import Lanes, Tensor
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects, Origin, address_of, is_pointer, writes
+from tilejit.ir.effects import Effects, Origin, address_of, is_pointer, spin_loops, writes
 from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Module, Op, Value
 from tilejit.ir.table import OPS
@@ -28,6 +33,7 @@ from tilejit.launch import (
     bad_piece,
     bad_step,
     failed_assertion,
+    outside_view,
     timed_out,
     write_output,
 )
@@ -35,9 +41,12 @@ from tilejit.launch import (
 RULES = {**integers.RULES, **floats.RULES, **tiles.RULES}
 _ELEMENTS_BETWEEN_POLLS = 1 << 14
 _SECONDS_BETWEEN_REPORTS = 0.1
+_TRIPS_IN_A_TURN = 16
 
 Operands = dict[str, list[Any]]  # the values of an op's operands, by their names
 Exit = tuple[str, list[Any]]  # the terminator that ended a region, and what it passed
+Steps = Generator[None, None, Exit]  # pauses where the block lets others run
+Resident = tuple[Grid, dict[Value, Any], Steps]  # a block that has started, with its values
 Watcher = Callable[[Op, Lanes, Array], None]  # told of each access, with the buffer of each lane
 
 
@@ -56,7 +65,7 @@ class Machine:
     def __init__(
         self, module: Module, function: Function, effects: Effects, launch: Launch
     ) -> None:
-        self.function, self.launch = function, launch
+        self.function, self.effects, self.launch = function, effects, launch
         self.watcher: Watcher | None = None
         self.faults: list[Fault] = []
         self.refused: dict[int, Array] = {}  # what the access that ended the launch aimed at
@@ -67,6 +76,8 @@ class Machine:
         named: list[Origin] = [*effects.pointer_parameters, *(g.name for g in module.globals)]
         self.buffer_numbers = {origin: number for number, origin in enumerate(named)}
         self.buffer_numbers |= {op: n for n, op in enumerate(allocas, len(launch.buffers))}
+        # Blocks share the memory of an `alloca`, so with one they cannot take turns.
+        self.spin_loops = set() if allocas else spin_loops(function)
         self.memory = Memory([*launch.buffers, *map(allocate, allocas)])
 
     def run(self) -> None:
@@ -81,15 +92,25 @@ class Machine:
         parameters = zip(self.function.body.args, self.launch.values, strict=True)
         arguments = [self.argument(parameter, bits) for parameter, bits in parameters]
         (nx, ny, _), total = self.launch.grid, math.prod(self.launch.grid)
-        next_report = 0.0
+        next_report, waiting = 0.0, deque[Resident]()
         for number in range(total):
             if self.launch.progress and time.monotonic() >= next_report:
                 self.launch.progress(number, total)
                 next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-            self.block = number % nx, number // nx % ny, number // nx // ny
-            self.region(self.function.body, arguments)
+            block = number % nx, number // nx % ny, number // nx // ny
+            waiting.appendleft((block, {}, self.region(self.function.body, arguments)))
+            self.take_turn(waiting)
+            while len(waiting) >= (limits.THREADS if number + 1 < total else 1):
+                self.take_turn(waiting)
         if self.launch.progress:
             self.launch.progress(total, total)
+
+    def take_turn(self, waiting: deque[Resident]) -> None:
+        """Runs the first of these until it ends, or else waits and goes to the back."""
+        self.block, self.values, steps = resident = waiting.popleft()
+        for _ in steps:
+            waiting.append(resident)
+            return
 
     def argument(self, parameter: Value, bits: int) -> Any:
         if is_pointer(parameter):
@@ -100,7 +121,7 @@ class Machine:
         if time.monotonic() > self.deadline:
             raise timed_out(self.launch.timeout or 0)
 
-    def region(self, region: Block, arguments: Sequence[Any]) -> Exit:
+    def region(self, region: Block, arguments: Sequence[Any]) -> Steps:
         values = self.values
         values.update(zip(region.args, arguments, strict=True))
         for op in region.ops:
@@ -110,7 +131,7 @@ class Machine:
             if role == "terminator":
                 return op.name, flatten(operands)
             if role == "control":
-                terminator, results = getattr(self, f"run_{op.name}")(op, operands)
+                terminator, results = yield from getattr(self, f"run_{op.name}")(op, operands)
                 if terminator != "yield":
                     return terminator, results
             else:
@@ -141,23 +162,26 @@ class Machine:
 
     # Control flow. An op that ends in the ordinary way answers "yield".
 
-    def run_if(self, op: Op, operands: Operands) -> Exit:
+    def run_if(self, op: Op, operands: Operands) -> Steps:
         return self.region(op.regions[0 if operands["condition"][0] else 1], [])
 
-    def run_for(self, op: Op, operands: Operands) -> Exit:
+    def run_for(self, op: Op, operands: Operands) -> Steps:
         element, signed = op["step"].element, not op.attrs["unsignedCmp"]
         bounds, carried = flatten(operands)[:3], operands["initValues"]
         start, stop, step = (int(integer(bits, element, signed)) for bits in bounds)
         if start < stop and step <= 0:
             raise bad_step(op, self.block, step)
         for counter in range(start, stop, max(step, 1)):
-            _, carried = self.region(op.regions[0], [wrap(counter, element), *carried])
+            _, carried = yield from self.region(op.regions[0], [wrap(counter, element), *carried])
         return "yield", carried
 
-    def run_loop(self, op: Op, operands: Operands) -> Exit:
-        terminator, carried = "continue", operands["initValues"]
+    def run_loop(self, op: Op, operands: Operands) -> Steps:
+        terminator, carried, trips = "continue", operands["initValues"], 0
         while terminator == "continue":
-            terminator, carried = self.region(op.regions[0], carried)
+            terminator, carried = yield from self.region(op.regions[0], carried)
+            trips += 1
+            if op in self.spin_loops and trips % _TRIPS_IN_A_TURN == 0:
+                yield
         return "yield" if terminator == "break" else terminator, carried
 
     def run_reduce(self, op: Op, *operands: Array) -> list[Array]:
@@ -176,7 +200,12 @@ class Machine:
         return [np.stack(column).reshape(shape) for column in zip(*pairs, strict=True)]
 
     def yielded(self, body: Block, arguments: list[Array]) -> list[Array]:
-        return self.region(body, arguments)[1]
+        """The body of a reduction has no effects, so it never waits."""
+        try:
+            next(self.region(body, arguments))
+        except StopIteration as end:
+            return list(end.value[1])
+        raise AssertionError("a reduction's body paused")
 
     # Pieces of tiles.
 
@@ -251,6 +280,10 @@ class Machine:
     def locate(self, op: Op, operands: Operands) -> tuple[Lanes, Array]:
         """The lanes of a memory op and the buffer of each, once all are known to be in bounds."""
         if "view" in operands:
+            if found := views.false_inbounds(op, operands["view"][0], operands["index"]):
+                numbers = [self.buffer_numbers.get(each) for each in self.effects.origins_of(op)]
+                buffers = [self.memory.buffers[n] for n in numbers if n is not None]
+                raise outside_view(op, self.block, *found, buffers)
             lanes = views.view_lanes(op, operands["view"][0], operands["index"])
         else:
             lanes = views.pointer_lanes(op, flatten(operands)[0], *operands["mask"] or [None])

@@ -50,6 +50,20 @@ def index_space(view: t.TileView, tensor: Tensor) -> list[int]:
     return [-(-tensor.shape[dim] // n) for dim, n in zip(view.dim_map, view.steps, strict=True)]
 
 
+def false_inbounds(op: Op, tensor: Tensor, indices: list[Array]) -> tuple[int, int, int] | None:
+    """The first axis, its index and its length, where an access marked so leaves its view."""
+    view = op["view"].view
+    for axis, is_marked in enumerate(op.attrs["inbounds"]):
+        if is_marked:
+            given = index(indices[axis], op.operands["index"][axis].element)
+            length = tensor.shape[view.dim_map[axis]]
+            last = length - (1 if axis == view.sparse_dim else view.tile[axis])
+            for number in np.ravel(given).tolist():
+                if not 0 <= number * view.steps[axis] <= last:
+                    return axis, number, length
+    return None
+
+
 def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
     view = op["view"].view
     element, offset = view.tensor.element, np.zeros(1, np.int64)
@@ -78,5 +92,4 @@ def view_lanes(op: Op, tensor: Tensor, indices: list[Array]) -> Lanes:
 def pointer_lanes(op: Op, pointers: Array, mask: Array | None) -> Lanes:
     element = pointee(address_of(op))
     live = np.ones(pointers.shape, bool) if mask is None else np.asarray(mask != 0)
-    nibble = (np.flatnonzero(live) & 1).astype(np.uint8) if element.bits == 4 else None
-    return Lanes(element, live, pointers["address"][live], pointers["origin"][live], nibble)
+    return Lanes(element, live, pointers["address"][live], pointers["origin"][live])

@@ -89,9 +89,14 @@ def _view_tensor(tensor: Any, name: str) -> Buffer:
         raise launch_error(ValueError, f"{name} is not plain strided memory", notes=[fix])
     size = tensor.element_size()
     strides = tuple(stride * size for stride in tensor.stride())
-    buffer = Buffer(name, tensor.data_ptr(), tuple(tensor.shape), strides, size, True, tensor)
-    storage, (low, high) = tensor.untyped_storage(), buffer.span
-    if high > low and (not low or high > storage.data_ptr() + storage.nbytes()):
+    try:
+        storage = tensor.untyped_storage()
+        address, start = tensor.data_ptr(), storage.data_ptr()
+    except RuntimeError:  # torch's stand-ins, as under vmap or tracing, have no address to give
+        address = start = 0
+    buffer = Buffer(name, address, tuple(tensor.shape), strides, size, True, tensor)
+    low, high = buffer.span
+    if high > low and (not start or high > start + storage.nbytes()):
         raise launch_error(ValueError, f"{name} has no storage behind its elements")
     return buffer
 

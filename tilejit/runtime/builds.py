@@ -6,17 +6,17 @@ import math
 import os
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from tilejit import settings
 from tilejit.errors import launch_error
-from tilejit.ir.effects import Effects
+from tilejit.ir.effects import Effects, is_pointer
 from tilejit.ir.nodes import Function, Module
 from tilejit.launch import Launch
 from tilejit.lowering import abi
 from tilejit.lowering.target import Target
-from tilejit.runtime import cache, llvm
+from tilejit.runtime import cache, llvm, observers
 from tilejit.runtime.host import Host
 from tilejit.runtime.permissions import may_use_amx
 from tilejit.runtime.pool import shared_pool
@@ -25,19 +25,24 @@ from tilejit.runtime.pool import shared_pool
 class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
+    optimizations: list[str]
 
 
 class Builds:
     def __init__(
-        self, module: Module, function: Function, effects: Effects, rewrites: tuple[Any, ...]
-    ) -> None:
-        """`rewrites` names what has been done to the module's own function."""
+        self, module: Module, function: Function, effects: Effects, source: Builds | None = None,
+        rewrites: tuple[tuple[str, Hashable], ...] = (),
+    ) -> None:  # fmt: skip
+        """`rewrites`, each with its parameters, have made `function` from that of `source`."""
         self.module, self.function, self.effects = module, function, effects
-        self.rewrites = rewrites
-        args = function.body.args
-        self.pointers = [args.index(parameter) for parameter in effects.pointer_parameters]
+        self.source, self.rewrites = source, rewrites
+        self.pointers = [n for n, arg in enumerate(function.body.args) if is_pointer(arg)]
 
-    def _lower(self, target: Target, *facts: Any) -> tuple[str, abi.Needs]:
+    def rewritten(self, function: Function, name: str, parameters: Hashable = None) -> Builds:
+        rewrites = *self.rewrites, (name, parameters)
+        return Builds(self.module, function, Effects(function), self.source or self, rewrites)
+
+    def _lower(self, target: Target, *facts: Any) -> tuple[str, abi.Needs, list[str]]:
         """`facts` are the fields of the lowering's Options."""
         from tilejit.lowering.builder import Unit
         from tilejit.lowering.context import Options
@@ -45,11 +50,11 @@ class Builds:
 
         unit = Unit(target)
         needs = lower_kernel(unit, self.module, self.function, self.effects, Options(*facts))
-        return str(unit), needs
+        return str(unit), needs, [*(name for name, _ in self.rewrites), *sorted(unit.optimizations)]
 
     def listing(self, stage: str, target: Target | None = None) -> str:
         target = target or llvm.find_target(settings.cpu())
-        text, _ = self._lower(target, settings.check() != "off")
+        text, *_ = self._lower(target, settings.check() != "off")
         if stage == "llvm":
             return text
         return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
@@ -60,14 +65,14 @@ class Builds:
         source = self.module.source, self.function.name, self.rewrites
         key = cache.key_for(*source, target, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
-            needs, code = abi.Needs(*found[0]), found[1]
+            (needs, optimizations), code = found
         else:
-            text, needs = self._lower(target, *facts)
+            text, needs, optimizations = self._lower(target, *facts)
             code = llvm.object_code(text, target)
-            cache.store(key, needs, code)
+            cache.store(key, (needs, optimizations), code)
             if folder := settings.dump_dir():
                 self._dump(folder, key, text, target)
-        return Variant(llvm.Library(code, [abi.ENTRY]), needs)
+        return Variant(llvm.Library(code, [abi.ENTRY]), abi.Needs(*needs), optimizations)
 
     def _multiplies_narrow_types(self) -> bool:
         products = (op for op in self.function.body.walk() if op.name in ("mmaf", "mmai"))
@@ -104,7 +109,7 @@ class Builds:
             (low, high), relative = buffer.span, number < len(self.pointers)
             spans += [self.pointers[number] if relative else -1, low - buffer.address * relative]
             spans += [high - low, buffer.writable]
-        spans += [-1, 0, 0, 0] * (threads if needs.has_allocas else 0)
+        spans += [-1, 0, 0, 0] * (needs.most_threads(threads) if needs.has_allocas else 0)
         panels, panel_bytes = pool.panels() if needs.uses_panels else (0, 0)
         plan = {
             "pool": pool.address,
@@ -127,6 +132,8 @@ class Builds:
             "cuts": cuts,
         }
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
-        host = Host(self.module, self.function, self.effects, launch, variant, cuts)
+        source = self.source or self
+        host = Host(self.module, source.function, source.effects, launch, variant, cuts)
+        observers.report(variant.optimizations)
         run: Callable[..., None] = pool.builtin(struct.pack(f"{len(words)}q", *words), host)
         return run

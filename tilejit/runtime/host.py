@@ -27,6 +27,7 @@ class Host:
         code: Any,
         cuts: int,
     ) -> None:
+        """`function` is the one that the user wrote, however it was rewritten for `code`."""
         self.module, self.function, self.effects = module, function, effects
         self.buffers = [buffer._replace(owner=None) for buffer in launch.buffers]
         self.timeout, self.progress, self.total = (
@@ -55,7 +56,9 @@ class Host:
         if self.timeout is not None and time.monotonic() - self.started > self.timeout:
             raise reports.timed_out(self.timeout)
 
-    def fault(self, words: int, kind: int, serial: int, number: int, a: int, b: int) -> KernelError:
+    def fault(
+        self, words: int, kind: int, serial: int, number: int, a: int, b: int, c: int
+    ) -> KernelError:
         if kind == abi.OUT_OF_MEMORY:
             return KernelError(
                 f"cannot allocate {a:,} bytes of scratch memory", self.function.location
@@ -67,6 +70,8 @@ class Host:
         op = next(op for op in self.function.body.walk() if op.serial == serial)
         if kind == abi.OUT_OF_BOUNDS:
             return self.bad_address(op, block, a, values)
+        if kind == abi.OUTSIDE_VIEW:
+            return reports.outside_view(op, block, c, a, b, self.sources(op, self.buffers))
         if kind == abi.MISALIGNED:
             return reports.misaligned(op, block, a)
         if kind == abi.BAD_PIECE:
@@ -80,16 +85,19 @@ class Host:
             op, block, list(map(tuple, np.argwhere(flags == 0).tolist()))
         )
 
+    def sources(self, op: Op, buffers: list[Buffer]) -> list[Buffer]:
+        """The arguments and globals that a memory op's addresses may derive from."""
+        names: list[Origin] = [*self.effects.pointer_parameters]
+        names += (variable.name for variable in self.module.globals)
+        origins = self.effects.origins_of(op)
+        return [buffer for name, buffer in zip(names, buffers, strict=False) if name in origins]
+
     def bad_address(self, op: Op, block: Grid, address: int, values: list[int]) -> KernelError:
         by_parameter = dict(zip(self.function.body.args, values, strict=True))
         parameters, buffers = self.effects.pointer_parameters, list(self.buffers)
         for number, parameter in enumerate(parameters):  # a repeated launch has moved them
             buffers[number] = buffers[number]._replace(address=by_parameter[parameter])
-        names: list[Origin] = [*parameters, *(variable.name for variable in self.module.globals)]
-        origins = self.effects.origins_of(op)
-        named = [
-            buffer for origin, buffer in zip(names, buffers, strict=False) if origin in origins
-        ]
+        origins, named = self.effects.origins_of(op), self.sources(op, buffers)
         for buffer in buffers if None in origins else named:
             if writes(op) and not buffer.writable and address in range(*buffer.span):
                 return reports.read_only(op, block, buffer)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilejit import settings
-from tilejit.ir.effects import Effects
-from tilejit.ir.nodes import Function, Module
+from tilejit.ir.nodes import Function
 from tilejit.launch import Grid, Launch
 from tilejit.lowering import abi
 from tilejit.lowering.plan import Plan
@@ -22,10 +20,12 @@ from tilejit.runtime.tensors import Tensors
 if TYPE_CHECKING:
     from tilejit.lowering.lifting import Lifted
     from tilejit.runtime.grids import Grids
+    from tilejit.runtime.inbounds import Inbounds
     from tilejit.runtime.products import Products
     from tilejit.runtime.trims import Trims
     from tilejit.runtime.trips import Trips
 
+Run = Callable[..., None]  # takes the words of a launch: its grid, then its values
 _WALKED_ROW = 1536  # bytes. A lone loop along such rows keeps ahead of memory better than its body
 
 
@@ -57,12 +57,17 @@ def _on_grid(launch: Launch, grid: Grid) -> Launch:
     return launch._replace(grid=grid, progress=scaled)
 
 
+def _guarded(guard: Callable[[Sequence[int]], bool], usual: Run, general: Callable[[], Run]) -> Run:
+    """`usual`, for the repeats whose words pass the guard. The other is made once it is needed."""
+    general = functools.cache(general)
+    return lambda *words: (usual if guard(words) else general())(*words)
+
+
 class Variants:
-    def __init__(
-        self, module: Module, function: Function, effects: Effects, rewrites: tuple[Any, ...] = ()
-    ) -> None:
-        self.function, self.effects = function, effects
-        self.builds = Builds(module, function, effects, rewrites)
+    def __init__(self, builds: Builds) -> None:
+        self.builds, function = builds, builds.function
+        self.function, self.effects = function, builds.effects
+        self._unchecked: dict[tuple[int, ...], Variants] = {}
         self._trimmed: dict[tuple[int, ...], Variants] = {}
         self._unlooped: dict[tuple[int, ...], Variants] = {}
         self._compiled: dict[Any, Variant] = {}
@@ -75,9 +80,8 @@ class Variants:
     def listing(self, stage: str, target: Target | None = None) -> str:
         return self.builds.listing(stage, target)
 
-    def _rewritten(self, function: Function, how: object) -> Variants:
-        rewrites = *self.builds.rewrites, how
-        return Variants(self.builds.module, function, Effects(function), rewrites)
+    def _rewritten(self, function: Function, name: str, parameters: Hashable = None) -> Variants:
+        return Variants(self.builds.rewritten(function, name, parameters))
 
     @functools.cached_property
     def _tensors(self) -> Tensors:
@@ -107,7 +111,7 @@ class Variants:
         short = self._multiplies and widths.may_have_few_rows(launch)
         depth = few_rows = 0
         if self._multiplies and size >= widths.FEWEST_BYTES:
-            depth = 0 if short else self._products.depth(launch)
+            depth = 0 if short else self._products.depth(launch, repeats=not specialize)
             few_rows = self._products.few_rows(launch) if short else 0
         large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
         first = self._widths.first_axis(launch, doublings) if may_turn else 0
@@ -129,12 +133,41 @@ class Variants:
         from tilejit.lowering.lifting import lifted
 
         found = lifted(self.function)
-        return (found, self._rewritten(found.function, "lifted")) if found else None
+        return (found, self._rewritten(found.function, "raise-views")) if found else None
 
-    def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Callable[..., None]:
+    def repeater(self, launch: Launch, check: str, specialize: bool = True) -> Run:
         """A function `run(gx, gy, gz, *values)`. With `specialize`, strides of 1 must stay 1."""
         if _is_small(launch):
             return self._resized(launch, check, specialize)
+        if not self._inbounds:
+            return self._without_single_trips(launch, check, specialize)
+        proved = self._inbounds.proved
+        serials = (
+            self._inbounds.marked if check == "off" else proved((*launch.grid, *launch.values))
+        )
+        if not serials:
+            return self._without_single_trips(launch, check, specialize)
+        if serials not in self._unchecked:
+            from tilejit.runtime.inbounds import without_inbounds
+
+            function = without_inbounds(self.function, set(serials))
+            self._unchecked[serials] = self._rewritten(function, "prove-inbounds", serials)
+        bare = _without_owners(launch)
+        return _guarded(
+            lambda words: check == "off" or proved(words) == serials,
+            self._unchecked[serials]._without_single_trips(launch, check, specialize),
+            lambda: self._without_single_trips(bare, check, specialize),
+        )
+
+    @functools.cached_property
+    def _inbounds(self) -> Inbounds | None:
+        if not any(any(op.attrs.get("inbounds", ())) for op in self.function.body.walk()):
+            return None
+        from tilejit.runtime.inbounds import Inbounds
+
+        return Inbounds(self.function)
+
+    def _without_single_trips(self, launch: Launch, check: str, specialize: bool) -> Run:
         words = *launch.grid, *launch.values
         loops = self._trips.single(words) if self._loops_without_products else ()
         if not loops or (len(loops) == 1 and _row_bytes(launch) >= _WALKED_ROW):
@@ -142,17 +175,14 @@ class Variants:
         if loops not in self._unlooped:
             from tilejit.lowering.single_trips import without_loops
 
-            function = without_loops(self.function, loops)
-            self._unlooped[loops] = self._rewritten(function, ("once", loops))
-        usual = self._unlooped[loops]._on_views(launch, check, specialize)
-        bare = _without_owners(launch)
-        as_written = functools.cache(lambda: self._on_views(bare, check, specialize))
-        single = self._trips.single
-
-        def run(*words: int) -> None:
-            (usual if single(words) == loops else as_written())(*words)
-
-        return run
+            function = without_loops(self.function, set(loops))
+            self._unlooped[loops] = self._rewritten(function, "inline-single-trip", loops)
+        bare, single = _without_owners(launch), self._trips.single
+        return _guarded(
+            lambda words: single(words) == loops,
+            self._unlooped[loops]._on_views(launch, check, specialize),
+            lambda: self._on_views(bare, check, specialize),
+        )
 
     @functools.cached_property
     def _trips(self) -> Trips:
@@ -160,19 +190,18 @@ class Variants:
 
         return Trips(self.function)
 
-    def _on_views(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+    def _on_views(self, launch: Launch, check: str, specialize: bool) -> Run:
         if not self._lifted:
             return self._regridded(launch, check, specialize)
         (_, views, longest_side), variants = self._lifted
         if not variants._tensors.are_plain(views, launch, repeats=not specialize):
             return self._fitted(launch, check, specialize)
-        usual, bare = variants._regridded(launch, check, specialize), _without_owners(launch)
-        as_written = functools.cache(lambda: self._resized(bare, check, specialize))
-
-        def run(*words: int) -> None:
-            (usual if max(words[:3]) <= longest_side else as_written())(*words)
-
-        return run
+        bare = _without_owners(launch)
+        return _guarded(
+            lambda words: max(words[:3]) <= longest_side,
+            variants._regridded(launch, check, specialize),
+            lambda: self._resized(bare, check, specialize),
+        )
 
     @functools.cached_property
     def _regridding(self) -> tuple[Grids, Variants] | None:
@@ -182,9 +211,9 @@ class Variants:
             return None
         from tilejit.runtime.grids import Grids
 
-        return Grids(self.function, found), self._rewritten(found.function, "regridded")
+        return Grids(self.function, found), self._rewritten(found.function, "normalize-grid")
 
-    def _regridded(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+    def _regridded(self, launch: Launch, check: str, specialize: bool) -> Run:
         if not self._regridding:
             return self._fitted(launch, check, specialize)
         as_written = functools.cache(
@@ -221,21 +250,23 @@ class Variants:
 
         return Trims(self.function, self.effects)
 
-    def _fitted(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+    def _fitted(self, launch: Launch, check: str, specialize: bool) -> Run:
         lengths = self._trims.choose(launch, repeats=not specialize)
         if not any(lengths):
             return self._resized(launch, check, specialize)
         if lengths not in self._trimmed:
-            self._trimmed[lengths] = self._rewritten(self._trims.function(lengths), lengths)
+            self._trimmed[lengths] = self._rewritten(
+                self._trims.function(lengths), "shrink-tiles", lengths
+            )
         return self._trimmed[lengths]._resized(launch, check, specialize)
 
-    def _resized(self, launch: Launch, check: str, specialize: bool) -> Callable[..., None]:
+    def _resized(self, launch: Launch, check: str, specialize: bool) -> Run:
         threads = 1 if self.effects.prints else settings.num_threads()
         fit = self._tensors.lie_inside(launch, repeats=not specialize)
         may_resize = fit and not _is_small(launch)
         doublings = self._widths.choose(launch, threads) if may_resize else widths.AS_WRITTEN
 
-        def build(launch: Launch, doublings: tuple[int, ...]) -> Callable[..., None]:
+        def build(launch: Launch, doublings: tuple[int, ...]) -> Run:
             variant = self._variant(launch, check != "off", fit, specialize, doublings)
             return self.builds.builtin(variant, launch, threads, doublings)
 
@@ -254,12 +285,19 @@ class Variants:
 
     def _overlap_test(self, launch: Launch) -> Callable[[Sequence[int]], bool]:
         """Tells from a launch's words whether an array that is written overlaps another."""
-        args, reach = self.function.body.args, {}
+        args, arrays = self.function.body.args, []
         for number, buffer in zip(self.builds.pointers, launch.buffers, strict=False):
-            reach[number] = [end - buffer.address for end in buffer.span]
-        pairs = [
-            (3 + i, 3 + j, reach[i][0] - reach[j][1], reach[i][1] - reach[j][0])
-            for i, j in itertools.combinations(reach, 2)
-            if args[i] in self.effects.written or args[j] in self.effects.written
-        ]
-        return lambda words: any(low < words[j] - words[i] < high for i, j, low, high in pairs)
+            low, high = (end - buffer.address for end in buffer.span)
+            arrays.append((3 + number, low, high, args[number] in self.effects.written))
+
+        def overlap(words: Sequence[int]) -> bool:
+            spans = [(words[n] + low, words[n] + high, written) for n, low, high, written in arrays]
+            end_of_any = end_of_written = 0
+            for low, high, written in sorted(spans):
+                if low < (end_of_any if written else end_of_written):
+                    return True
+                end_of_any = high if high > end_of_any else end_of_any
+                end_of_written = high if written and high > end_of_written else end_of_written
+            return False
+
+        return overlap

@@ -77,9 +77,10 @@ class Kernel:
     @property
     def variants(self) -> Variants:
         if self._variants is None:
+            from tilejit.runtime.builds import Builds
             from tilejit.runtime.jit import Variants
 
-            self._variants = Variants(self.module, self.function, self.effects)
+            self._variants = Variants(Builds(self.module, self.function, self.effects))
         return self._variants
 
     def bind(

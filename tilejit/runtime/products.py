@@ -37,9 +37,9 @@ class Products:
         is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
         return 1 << (max(heights) - 1).bit_length() if is_few else 0
 
-    def depth(self, launch: Launch) -> int:
+    def depth(self, launch: Launch, repeats: bool) -> int:
         """How much of K one trip may take; 0 if a deeper load could fault, or would be wasted."""
-        lengths = [self._tensors.length(load, axis, launch) for load, axis in self._loads]
+        lengths = [self._tensors.length(load, axis, launch, repeats) for load, axis in self._loads]
         if not lengths or 0 in lengths:
             return 0
         return next((depth for depth in _DEPTHS if all(_suits(depth, k) for k in lengths)), 0)

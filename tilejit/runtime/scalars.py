@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import ChainMap
+from collections.abc import Iterable, MutableMapping, Sequence
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Function, Op
 from tilejit.lowering.formulas import SHAPE_QUERIES, Formulas
 from tilejit.lowering.separation import tensor_behind
+
+_MOST_JOBS = 1 << 19  # more would hold up the first launch
+_FAR = 1 << 40  # a loop with larger bounds runs as written
 
 
 class Scalars:
@@ -29,11 +34,42 @@ class Scalars:
             for number, word in zip(self._parameters, values, strict=True)
         }
 
+    def in_every_trip(
+        self,
+        wanted: Sequence[int],
+        grid: Sequence[int],
+        blocks: Sequence[int],
+        given: dict[int, Array],
+    ) -> list[Array] | None:
+        """In each of a box of `blocks`, and each trip of the loops whose counters they follow.
+
+        None if there are no such trips, or too many to work out.
+        """
+        if min(blocks) <= 0 or math.prod(blocks) > _MOST_JOBS:
+            return None
+        ids = np.indices(blocks, np.uint32).reshape(3, -1)
+        counters: dict[int, Array] = {}
+        for number in self._formulas.behind(wanted):
+            counter, bounds, *_ = self._formulas.list[number]
+            if bounds and not counter.op:
+                if not (
+                    trips := _trips(*self.evaluate(bounds, grid, ids, ChainMap(counters, given)))
+                ):
+                    return None
+                ids = ids[:, trips[0]]
+                counters = {outer: each[trips[0]] for outer, each in counters.items()}
+                counters[number] = wrap(trips[1], counter.element)
+        return self.evaluate(wanted, grid, ids, ChainMap(counters, given))
+
     def evaluate(
-        self, wanted: Sequence[int], grid: Sequence[int], ids: Array, given: dict[int, Array]
+        self,
+        wanted: Sequence[int],
+        grid: Sequence[int],
+        ids: Array,
+        given: MutableMapping[int, Array],
     ) -> list[Array]:
         """For each job, as signed integers."""
-        known = dict(given)
+        known: MutableMapping[int, Array] = ChainMap({}, given)
         for number in self._formulas.behind(wanted):
             value, inputs, *_ = self._formulas.list[number]
             if number not in known and (op := value.op):
@@ -41,6 +77,19 @@ class Scalars:
                 known[number] = wrap(_result(op, position, operands, grid, ids), value.element)
         numbers = (index(known[each], self._formulas.list[each].value.element) for each in wanted)
         return [np.broadcast_to(each, ids.shape[1]) for each in numbers]
+
+
+def _trips(lower: Array, upper: Array, step: Array) -> tuple[Array, Array] | None:
+    """The job that each trip belongs to, and its counter."""
+    bounds = np.array([lower, upper, step])
+    if step.min() <= 0 or bounds.min() < -_FAR or bounds.max() > _FAR:
+        return None
+    counts = np.maximum(-((lower - upper) // step), 0)
+    if not 0 < counts.sum() <= _MOST_JOBS:
+        return None
+    jobs = np.repeat(np.arange(len(counts)), counts)
+    turns = np.arange(len(jobs)) - (counts.cumsum() - counts)[jobs]
+    return jobs, lower[jobs] + turns * step[jobs]
 
 
 def _result(op: Op, position: int, operands: list[Array], grid: Sequence[int], ids: Array) -> Array:

@@ -11,7 +11,8 @@ from tilejit.lowering.separation import constant_of, tensor_behind, without_assu
 
 class Tensors:
     def __init__(self, function: Function, effects: Effects) -> None:
-        self._parameters, self._pointers = function.body.args, effects.pointer_parameters
+        self._parameters = function.body.args
+        self._pointers = {value: n for n, value in enumerate(effects.pointer_parameters)}
         views = (op for op in function.body.walk() if op.name == "make_tensor_view")
         self._inputs = {op: list(map(without_assumptions, op.inputs)) for op in views}
         self._numbers = {value: number for number, value in enumerate(self._parameters)}
@@ -27,7 +28,7 @@ class Tensors:
         if base not in self._pointers or None in given:
             return None
         assert isinstance(type, t.TensorView)
-        buffer, numbers = launch.buffers[self._pointers.index(base)], iter(given)
+        buffer, numbers = launch.buffers[self._pointers[base]], iter(given)
         shape, strides = (
             tuple(next(numbers) or 0 if size is None else size for size in sizes)
             for sizes in (type.shape, type.strides)
@@ -74,7 +75,7 @@ class Tensors:
         """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
         base, *sizes = self._inputs[op]
         first = self._numbers[base] + 1
-        rank = len(launch.buffers[self._pointers.index(base)].shape)
+        rank = len(launch.buffers[self._pointers[base]].shape)
         own = self._parameters[first : first + 2 * rank]
         return all(value in own or constant_of(value) is not None for value in sizes)
 

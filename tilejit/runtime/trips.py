@@ -15,7 +15,7 @@ from tilejit.runtime.scalars import Scalars
 
 class Trips:
     def __init__(self, function: Function) -> None:
-        formulas = Formulas(function, None)
+        formulas = Formulas(function)
         self._loops = counted_loops(function, formulas)
         self._bounds = [formulas.numbers[bound] for op in self._loops for bound in op.inputs[:3]]
         self._scalars = Scalars(function, formulas, self._bounds)

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import itertools
 import math
+from collections.abc import Hashable
 
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Function, Op, Value
@@ -51,9 +52,11 @@ class Widths:
         self._stored = {op["tile"] for op in stores}
         self._counters = {op.regions[0].args[0] for op in ops if op.name == "for"}
         loads = (op for op in ops if op.name == "load_view_tko")
-        rereads = [op for op in loads if effects.origins_of(op) & effects.written.keys()]
+        rereads = [
+            op for op in loads if not effects.written.keys().isdisjoint(effects.origins_of(op))
+        ]
         # The parts of a block run in no order, so none may touch what another writes.
-        own = all(any(_is_same_tile(load, store) for store in stores) for load in rereads)
+        own = set(map(_tile_of, stores)).issuperset(map(_tile_of, rereads))
         self._may_cut, self._stores = own and len(stores) == len(effects.written), stores
         self.separations: dict[int, Separation] = {}
         for number in range(3):
@@ -162,15 +165,11 @@ class Widths:
         )
 
 
-def _is_same_tile(load: Op, store: Op) -> bool:
-    """As in an update in place."""
-
-    def place(op: Op) -> object:
-        tensor, view = tensor_behind(op["view"]), op["view"].view
-        index = [*map(without_assumptions, op.operands["index"])]
-        return tensor.inputs if tensor else op, view.tensor, view.tile, view.dim_map, index
-
-    return place(load) == place(store)
+def _tile_of(access: Op) -> Hashable:
+    """The same for the load and the store of an update in place."""
+    tensor, view = tensor_behind(access["view"]), access["view"].view
+    index = tuple(map(without_assumptions, access.operands["index"]))
+    return tuple(tensor.inputs) if tensor else access, view.tensor, view.tile, view.dim_map, index
 
 
 def _shortest_row(found: Separation) -> int:
