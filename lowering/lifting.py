@@ -50,6 +50,7 @@ def _padding(load: Op) -> str:
 class _Lifter:
     def __init__(self, function: Function) -> None:
         self.function, self.longest_side = function, 1 << 31
+        self.parameters = set(function.body.args)
         self.views: dict[Op, bool] = {}
         loops = (op for op in function.body.walk() if op.name == "for")
         self.loop_of_counter = {loop.regions[0].args[0]: loop for loop in loops}
@@ -69,7 +70,7 @@ class _Lifter:
         data = op["value"] if storing else op.result
         require(not synchronises(op) and data.tile.size > 1 and data.element.bits >= 8)
         padding = None if storing else _padding(op)
-        reader = Reader(self.function.body.args, address_of(op), op["mask"])
+        reader = Reader(self.parameters, address_of(op), op["mask"])
         axes = [each.coordinate.axis for each in reader.dimensions]
         tile = tuple(1 if axis is None else data.shape[axis] for axis in axes)
         index = [self.index(new, *pair) for pair in zip(reader.dimensions, tile, strict=True)]
