@@ -27,9 +27,7 @@ class Listing(NamedTuple):
     parameters: list[str]
     prologue: list[str]  # each defines a value that never changes, or sets a variable
     lines: list[str]
-    types: dict[
-        str, str
-    ]  # of the parameters, of the values that `lines` define, and of stack slots
+    types: dict[str, str]  # of parameters, stack slots and the values that `lines` define
     variables: dict[str, str]  # the slots whose addresses go nowhere, each with what it holds
 
 

@@ -52,9 +52,8 @@ class Scalars:
         for number in self._formulas.behind(wanted):
             counter, bounds, *_ = self._formulas.list[number]
             if bounds and not counter.op:
-                if not (
-                    trips := _trips(*self.evaluate(bounds, grid, ids, ChainMap(counters, given)))
-                ):
+                trips = _trips(*self.evaluate(bounds, grid, ids, ChainMap(counters, given)))
+                if not trips:
                     return None
                 ids = ids[:, trips[0]]
                 counters = {outer: each[trips[0]] for outer, each in counters.items()}
