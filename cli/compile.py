@@ -27,8 +27,8 @@ def command(
     FILE is Tile IR text or bytecode, or - for standard input. Every entry is compiled unless
     --entry names one.
     """
-    from tilejit.runtime import files
-    from tilejit.runtime.export import export
+    from tilejit.runtime.aot import export
+    from tilejit.system import files
 
     for path in (output, *([header] if header else [])):
         files.check_output(path, file)

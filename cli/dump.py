@@ -24,8 +24,8 @@ def command(file: str, stage: str, cpu: str | None, entry: str | None, output: s
 
     FILE is Tile IR text or bytecode, or - for standard input.
     """
-    from tilejit.runtime import files
-    from tilejit.runtime.listings import listing
+    from tilejit.harness.listings import listing
+    from tilejit.system import files
 
     files.check_output(output, file)
     files.write_text(output, listing(read_module(file), stage, cpu, entry))

@@ -14,6 +14,6 @@ def command(script: str, args: tuple[str, ...]) -> None:
     cuTile kernels, torch's `cuda` device and CuPy all go to the CPU, in child processes too.
     ARGS are the script's, and so is the exit status.
     """
-    from tilejit.cutile.disguise import exec_script
+    from tilejit.gpu.hooks import exec_script
 
     exec_script(script, args)

@@ -14,7 +14,7 @@ def command(ctx: click.Context, definitions: str | None) -> None:
     Given the specification's Ops.td, compare with it instead, and exit with 1 if it has an op
     that tilejit lacks.
     """
-    from tilejit.ir import coverage
+    from tilejit.harness import coverage
 
     if definitions is None:
         click.echo(coverage.listing())

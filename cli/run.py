@@ -41,8 +41,9 @@ def command(
     `// tilejit: --grid 4 --arg x=arange:128` gives defaults for --grid, --entry and --arg.
     """
     from tilejit import settings
-    from tilejit.runtime import files, progress, results
-    from tilejit.runtime.invocation import prepare
+    from tilejit.harness import progress, results
+    from tilejit.harness.invocation import prepare
+    from tilejit.system import files
 
     settings.set_num_threads(threads)
     clock = progress.Stopwatch()

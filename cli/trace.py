@@ -30,9 +30,10 @@ def command(
     The kernel runs on the interpreter. The page needs no other file, and is written even if the
     kernel fails, with the fault marked.
     """
-    from tilejit.runtime import files, progress
-    from tilejit.runtime.invocation import prepare
-    from tilejit.runtime.trace import trace
+    from tilejit.debug.trace import trace
+    from tilejit.harness import progress
+    from tilejit.harness.invocation import prepare
+    from tilejit.system import files
 
     files.check_output(output, file)
     start = ("tilejit", "trace", file, "-o", output)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from tilejit import limits
 
 if TYPE_CHECKING:
-    from tilejit.lowering.builder import Builder, V
+    from tilejit.lowering.llvmir.builder import Builder
+    from tilejit.lowering.llvmir.values import V
 
 ENTRY = "tilejit_blocks"
 NO_LIMIT = (1 << 63) - 1

@@ -9,8 +9,8 @@ from collections import defaultdict
 from op_cases import load_cases
 
 import tilejit
+from tilejit.harness.coverage import INDEX
 from tilejit.ir import types as t
-from tilejit.ir.coverage import INDEX
 from tilejit.ir.nodes import Op
 
 

@@ -8,8 +8,8 @@ import pytest
 from op_cases import load_cases
 
 import tilejit
+from tilejit.runtime.aot import export
 from tilejit.runtime.arguments import bind
-from tilejit.runtime.export import export
 
 TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 GROUPS = 4

@@ -5,9 +5,9 @@ import struct
 import pytest
 
 from tilejit import settings
-from tilejit.lowering.builder import Builder
-from tilejit.lowering.target import Target
-from tilejit.runtime import cache
+from tilejit.lowering.llvmir.builder import Builder
+from tilejit.lowering.target.machine import Target
+from tilejit.runtime.jit import cache
 
 IMITATOR = "broadwell"  # the TILEJIT_CPU that then has the first two
 AMX_IMITATOR = "skylake"  # and the one that has AMX

@@ -13,9 +13,11 @@ from test_dot_instructions import BF16, HOST, long_product, random_bytes, whole_
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.runtime import builds, llvm, widths  # noqa: E402
-from tilejit.runtime.export import export  # noqa: E402
-from tilejit.runtime.permissions import may_use_amx  # noqa: E402
+from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.runtime.aot import export  # noqa: E402
+from tilejit.runtime.jit import compile as builds  # noqa: E402
+from tilejit.runtime.jit import llvm  # noqa: E402
+from tilejit.system.cpu import may_use_amx  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

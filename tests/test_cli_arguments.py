@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from cli_support import copying, invoke, run
 
+from tilejit.harness.storage import from_bits, to_bits, to_numbers
 from tilejit.ir import types as t
-from tilejit.runtime.storage import from_bits, to_bits, to_numbers
 
 ELEMENTS = [name for name in t.SCALARS if name not in ("i1", "i4")]
 

@@ -14,7 +14,7 @@ from cli_support import ENDLESS, SOFTMAX, copying, invoke, run
 
 import tilejit
 from tilejit.cli.main import COMMANDS
-from tilejit.runtime.progress import progress_line
+from tilejit.harness.progress import progress_line
 
 TILEJIT = [sys.executable, "-m", "tilejit"]
 PRINTS = 'entry @k() { print_tko "h\\C3\\A9\\n" }'
@@ -138,7 +138,9 @@ def test_a_cached_run_imports_neither_the_lowering_nor_ml_dtypes():
     command = [sys.executable, "-v", *TILEJIT[1:], "run", SOFTMAX]
     log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     assert "import 'numpy'" in log
-    assert not re.search(r"import '(ml_dtypes|tilejit.lowering.kernel|tilejit.interp|cuda)'", log)
+    assert not re.search(
+        r"import '(ml_dtypes|tilejit.lowering.codegen.kernel|tilejit.interp|cuda)'", log
+    )
 
 
 def test_a_closed_pipe_ends_the_command_in_silence():

@@ -7,7 +7,7 @@ import pytest
 from runtime_kernels import adder, check_adder
 
 import tilejit
-from tilejit.runtime import cache, llvm
+from tilejit.runtime.jit import cache, llvm
 
 
 @pytest.fixture

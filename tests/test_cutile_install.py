@@ -18,7 +18,7 @@ def double(xs, out):
 
 x, out = np.arange(4.0), np.zeros(4)
 assert "torch" not in sys.modules or ct.__version__ == "1.4.0"  # which imports it itself
-assert not {"cupy", "tilejit.cutile.torch_device"} & set(sys.modules)
+assert not {"cupy", "tilejit.gpu.torch_device"} & set(sys.modules)
 ct.launch(None, (1,), double, ([out, x], out))
 tuned = ct.tune.exhaustive_search([1], None, lambda n: (n,), double, lambda n: ([x, x], out),
                                   quiet=True)

@@ -16,7 +16,8 @@ from cutile_kernels import add_up, axpb, copy, copy_2d, ct, fresh, put, put_cons
 
 import tilejit
 import tilejit.cpu
-from tilejit.cutile import frontend, gpu, launcher, repeats, versions
+from tilejit.cutile import frontend, launcher, repeats, versions
+from tilejit.cutile import real_gpu as gpu
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),

@@ -10,10 +10,10 @@ from test_dot_instructions import CPUS, random_bytes, saturating_product  # noqa
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.deepening import product_loops  # noqa: E402
-from tilejit.lowering.plan import Plan  # noqa: E402
-from tilejit.runtime import widths  # noqa: E402
-from tilejit.runtime.products import Products  # noqa: E402
+from tilejit.lowering.analysis.uses import Plan  # noqa: E402
+from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes.unroll_k import product_loops  # noqa: E402
+from tilejit.runtime.specialize.products import Products  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

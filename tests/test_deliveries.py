@@ -8,7 +8,7 @@ ct = pytest.importorskip("cuda.tile")
 from test_fast_paths import check, whole_numbers  # noqa: E402
 
 import tilejit  # noqa: E402
-from tilejit.lowering import deliveries  # noqa: E402
+from tilejit.lowering.codegen.gemm import epilogue as deliveries  # noqa: E402
 
 Text = ct.Constant[str]
 ZERO = ct.PaddingMode.ZERO
@@ -18,7 +18,7 @@ ZERO = ct.PaddingMode.ZERO
 def shapes(monkeypatch):
     """Of the products that get compiled."""
     seen, suited = [], deliveries.Delivery.suited
-    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
     monkeypatch.setattr(
         deliveries.Delivery, "suited", lambda *args: seen.append(suited(*args)) or seen[-1]
     )

@@ -15,8 +15,9 @@ from imitations import IMITATOR, IMITATORS, imitated_dots  # noqa: E402, F401
 import tilejit.cpu  # noqa: E402, F401
 from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering import habits, packing  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.gemm import packing  # noqa: E402
+from tilejit.lowering.target import tuning as habits  # noqa: E402
+from tilejit.runtime.jit.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -133,9 +134,9 @@ WIDTHS = [(200, 64), (30, 32)]  # of B and its tiles: with AVX2, only a narrow B
 @pytest.fixture
 def zen4_product(monkeypatch):
     """`long_product`, compiled afresh with the habits under which A is read where it lies."""
-    monkeypatch.setattr("tilejit.lowering.target.Target.habits", habits.ZEN4)
-    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
-    monkeypatch.setattr("tilejit.runtime.cache.store", lambda *entry: None)
+    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", habits.ZEN4)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.store", lambda *entry: None)
     frontend._read.cache_clear()
     return ct.kernel(long_product._pyfunc)
 

@@ -7,7 +7,7 @@ ct = pytest.importorskip("cuda.tile")
 from cutile_kernels import since  # noqa: E402
 
 import tilejit.cpu  # noqa: E402
-from tilejit.runtime import observers  # noqa: E402
+from tilejit.runtime.specialize import reporting as observers  # noqa: E402
 
 ZERO = ct.PaddingMode.ZERO
 

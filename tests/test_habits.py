@@ -9,8 +9,9 @@ from test_spills import assembly_for_launch  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering import habits, long_products  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.gemm import k_loop as long_products  # noqa: E402
+from tilejit.lowering.target import tuning as habits  # noqa: E402
+from tilejit.runtime.jit.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -54,7 +55,7 @@ def check_families(monkeypatch):
     def check(expected, *launch):
         results = []
         for family in FAMILIES:
-            monkeypatch.setattr("tilejit.lowering.target.Target.habits", family)
+            monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", family)
             results.append(launched(*launch))
         assert len({result.tobytes() for result in results}) == 1
         monkeypatch.setenv("TILEJIT_ENGINE", "interp")
@@ -84,7 +85,7 @@ def add_rows(x, y, out, ROWS: Int):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16, np.int8])
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1003), (4, 576), (4, 41)])
 def test_a_light_store_along_ragged_rows(rows, columns, dtype, check_families, monkeypatch):
-    monkeypatch.setattr("tilejit.lowering.bypass._LARGE_RESULT", 0)
+    monkeypatch.setattr("tilejit.lowering.codegen.memory.nontemporal._LARGE_RESULT", 0)
     x, y = np.random.default_rng(0).integers(-60, 60, (2, 9, columns)).astype(dtype)
     out, grid = np.zeros_like(x), (ct.cdiv(9, rows), ct.cdiv(columns, 256), 1)
     check_families(x + y, add_rows, grid, (x, y, out, rows), out)

@@ -7,7 +7,7 @@ ct = pytest.importorskip("cuda.tile")
 from test_habits import add_rows, product, softmax  # noqa: E402
 from test_spills import assembly_for_launch  # noqa: E402
 
-from tilejit.runtime import llvm  # noqa: E402
+from tilejit.runtime.jit import llvm  # noqa: E402
 
 
 def polynomial(x, out):

@@ -11,8 +11,8 @@ from vector_loop import MOST_LANES, TARGETS, compile_loop, make_op, write_loop
 from tilejit.ir import types as t
 from tilejit.ir.floats import decode
 from tilejit.ir.table import IEEE
-from tilejit.lowering.builder import Unit
-from tilejit.runtime import llvm
+from tilejit.lowering.llvmir.builder import Unit
+from tilejit.runtime.jit import llvm
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 COUNT = 16 * MOST_LANES

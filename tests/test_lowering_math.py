@@ -20,10 +20,10 @@ from vector_loop import HOST, TARGETS, make_op, run, write_loop
 
 from tilejit.ir import constraints, table
 from tilejit.ir import types as t
-from tilejit.lowering import elementwise
-from tilejit.lowering.builder import Unit
-from tilejit.lowering.math.power import SHORTCUTS
-from tilejit.runtime import llvm
+from tilejit.lowering.llvmir.builder import Unit
+from tilejit.lowering.numerics import elementwise
+from tilejit.lowering.numerics.math.power import SHORTCUTS
+from tilejit.runtime.jit import llvm
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

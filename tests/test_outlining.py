@@ -5,8 +5,8 @@ import pytest
 from op_cases import load_cases
 
 import tilejit
-from tilejit.lowering import outlining
-from tilejit.runtime import observers
+from tilejit.lowering.llvmir import outlining
+from tilejit.runtime.specialize import reporting as observers
 
 CASES = [
     case for case in load_cases() if case.name.startswith(("control", "reductions", "atomics"))

@@ -5,7 +5,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
-from tilejit.runtime import observers  # noqa: E402
+from tilejit.runtime.specialize import reporting as observers  # noqa: E402
 
 Int, ZERO = ct.Constant[int], ct.PaddingMode.ZERO
 

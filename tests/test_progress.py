@@ -11,8 +11,9 @@ import pytest
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
 from tilejit import limits  # noqa: E402
-from tilejit.cutile import frontend, pretend_gpu  # noqa: E402
-from tilejit.runtime.export import export  # noqa: E402
+from tilejit.cutile import frontend  # noqa: E402
+from tilejit.gpu import device as pretend_gpu  # noqa: E402
+from tilejit.runtime.aot import export  # noqa: E402
 
 pytestmark = pytest.mark.timeout(60)
 

@@ -108,7 +108,9 @@ def test_the_lowest_failing_block_is_reported_whatever_the_threads():
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7, 70])
 def test_every_block_runs_once_however_they_are_shared(threads, monkeypatch):
-    monkeypatch.setattr("tilejit.runtime.widths.FEWEST_BYTES", 1 << 40)  # no block is merged
+    monkeypatch.setattr(
+        "tilejit.lowering.passes.block_sizes.FEWEST_BYTES", 1 << 40
+    )  # no block is merged
     tilejit.set_num_threads(threads)
     kernel = adder()
     for blocks in (1, 2, 150, 1001, 4099, 30_011):

@@ -8,8 +8,8 @@ from test_wide_blocks import normal  # noqa: E402
 
 import tilejit  # noqa: E402
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering import single_trips  # noqa: E402
-from tilejit.runtime import widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import inline_single_trip as single_trips  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

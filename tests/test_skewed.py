@@ -8,8 +8,9 @@ from differential.fuzz_launch import between_guard_pages  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering import crosswise, habits  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.gemm import skinny_transposed as crosswise  # noqa: E402
+from tilejit.lowering.target import tuning as habits  # noqa: E402
+from tilejit.runtime.jit.llvm import find_target  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
 ZERO = ct.PaddingMode.ZERO
@@ -41,7 +42,7 @@ CASES = [
 
 
 def results(monkeypatch, family):
-    monkeypatch.setattr("tilejit.lowering.target.Target.habits", family)
+    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", family)
     frontend._read.cache_clear()  # so that it is compiled again
     kernel = ct.kernel(linear)
     for number, (n, k, stride, skipped, _) in enumerate(CASES):
@@ -55,10 +56,12 @@ def results(monkeypatch, family):
 
 
 def test_skewed_columns_keep_every_bit(monkeypatch):
-    monkeypatch.setattr("tilejit.runtime.widths.FEWEST_BYTES", 0)
-    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
-    monkeypatch.setattr("tilejit.runtime.cache.store", lambda *entry: None)
-    monkeypatch.setattr("tilejit.runtime.widths.Widths.choose", lambda *_, **__: (0, 0, 0))
+    monkeypatch.setattr("tilejit.lowering.passes.block_sizes.FEWEST_BYTES", 0)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.store", lambda *entry: None)
+    monkeypatch.setattr(
+        "tilejit.lowering.passes.block_sizes.Widths.choose", lambda *_, **__: (0, 0, 0)
+    )
     skewed, general = (list(results(monkeypatch, each)) for each in (habits.ZEN3, habits.OTHERS))
     monkeypatch.setattr(crosswise, "add_skewed", lambda *args: None)
     undone = [out for out, _ in results(monkeypatch, habits.ZEN3)]

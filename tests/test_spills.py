@@ -11,7 +11,7 @@ from test_fast_paths import product  # noqa: E402
 from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from examples.gpt2.kernels import GELU, linear_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.runtime import llvm  # noqa: E402
+from tilejit.runtime.jit import llvm  # noqa: E402
 
 Int = ct.Constant[int]
 SPILL = r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*"
@@ -53,7 +53,7 @@ def assembly_for_launch(kernel, grid, args, target, monkeypatch):
         raise Lowered(llvm.assembly(builds._lower(target, *facts)[0], target))
 
     compiled, *bound = bind_kernel(kernel, args)
-    monkeypatch.setattr("tilejit.runtime.builds.Builds.build", build)
+    monkeypatch.setattr("tilejit.runtime.jit.compile.Builds.build", build)
     monkeypatch.setattr(compiled.variants, "_compiled", {})
     with pytest.raises(Lowered) as stopped:
         compiled.run(compiled.make_launch(grid, *bound))

@@ -10,9 +10,10 @@ from test_wide_blocks import normal  # noqa: E402
 import tilejit  # noqa: E402
 from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering import habits, wide_walks  # noqa: E402
-from tilejit.lowering.reductions import RowByRow  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.control import wide_walks  # noqa: E402
+from tilejit.lowering.codegen.reduce.reduce import RowByRow  # noqa: E402
+from tilejit.lowering.target import tuning as habits  # noqa: E402
+from tilejit.runtime.jit.llvm import find_target  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -209,7 +210,7 @@ def test_rows_that_are_reduced_in_registers_keep_every_bit(rows, dtype, width, i
     x, (fused, apart, slow) = normal(37, 1000, dtype=dtype), np.zeros((3, 37), dtype)
     taken, finish = [], RowByRow.finish
     monkeypatch.setattr(RowByRow, "finish", lambda it: taken.append(it) or finish(it))
-    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
     for engine, out in (("jit", fused), ("jit", apart), ("interp", slow)):
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         frontend._read.cache_clear()  # so that it is compiled again

@@ -10,8 +10,9 @@ from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering import abi, control  # noqa: E402
-from tilejit.runtime.llvm import find_target  # noqa: E402
+from tilejit.lowering import abi  # noqa: E402
+from tilejit.lowering.codegen.control import flow as control  # noqa: E402
+from tilejit.runtime.jit.llvm import find_target  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
 
@@ -21,8 +22,8 @@ def walks(monkeypatch):
     """No launch counts as small. The list gets the loops that are turned inside out."""
     loops, lower = [], control.lower_walk
     monkeypatch.setattr(control, "lower_walk", lambda *args: loops.append(args[1]) or lower(*args))
-    monkeypatch.setattr("tilejit.runtime.widths.FEWEST_BYTES", 0)
-    monkeypatch.setattr("tilejit.runtime.cache.fetch", lambda key: None)
+    monkeypatch.setattr("tilejit.lowering.passes.block_sizes.FEWEST_BYTES", 0)
+    monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
     frontend._read.cache_clear()
     return loops
 

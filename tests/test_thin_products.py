@@ -12,7 +12,7 @@ from test_fast_paths import whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.runtime import widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import tilejit
 from tilejit.cli.main import commands
-from tilejit.interp import recording
+from tilejit.debug import recording
 from tilejit.runtime.arguments import view_array
 
 TENSOR = "tensor_view<?x?xf32, strides=[?,1]>"

@@ -8,7 +8,7 @@ ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
 from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.runtime import widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

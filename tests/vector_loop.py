@@ -9,10 +9,10 @@ from tilejit.errors import Location, UnsupportedError
 from tilejit.ir import table
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
-from tilejit.lowering import elementwise
-from tilejit.lowering.builder import Unit
-from tilejit.lowering.elements import from_stored, stored_kind, to_stored
-from tilejit.runtime import llvm
+from tilejit.lowering.llvmir.builder import Unit
+from tilejit.lowering.numerics import elementwise
+from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stored
+from tilejit.runtime.jit import llvm
 
 MOST_LANES = 64
 

@@ -15,10 +15,10 @@ from tilejit.errors import (
 )
 
 if TYPE_CHECKING:
+    from tilejit.debug.trace import trace
     from tilejit.ir.reader import load, parse
     from tilejit.porting import diff
     from tilejit.runtime.kernel import compile
-    from tilejit.runtime.trace import trace
     from tilejit.settings import set_num_threads
 
 __version__ = "0.2.0"
@@ -43,7 +43,7 @@ _HOMES = {
     "load": "tilejit.ir.reader",
     "parse": "tilejit.ir.reader",
     "set_num_threads": "tilejit.settings",
-    "trace": "tilejit.runtime.trace",
+    "trace": "tilejit.debug.trace",
 }
 
 

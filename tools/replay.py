@@ -25,7 +25,9 @@ from tilejit.launch import Buffer, Launch
 from tilejit.runtime.kernel import Kernel
 
 ROOT = Path(__file__).parents[1]
-sys.path += [str(ROOT / each) for each in ("", "tests", "tests/generated", "tests/differential", "optests")]
+sys.path += [
+    str(ROOT / each) for each in ("", "tests", "tests/generated", "tests/differential", "optests")
+]
 
 CPUS = ("znver3", "znver4", "znver5", "haswell", "cascadelake", "icelake-server", "sapphirerapids")
 _GENERATED = 400
@@ -73,7 +75,9 @@ def _generated_cases() -> Iterator[Case]:
     for seed in range(_GENERATED):
         program, cpu = generate(seed), (*CPUS, "x86-64")[seed % (len(CPUS) + 1)]
         Path(path := "/tmp/generated.py").write_text(program.source)
-        import linecache; linecache.checkcache(path)
+        import linecache
+
+        linecache.checkcache(path)
         args = _arguments(program, True)[0]
         kernel, launch, _ = prepare(program.grids[0], _kernel(program, ct, path), args)
         yield Case(f"seed {seed} {cpu}", cpu, (1, 2, 8)[seed % 3], *_plain(kernel, launch))
@@ -93,7 +97,10 @@ def _lowered(case: Case) -> str:
     grid, values, buffers = case.launch
     launch = Launch(grid, values, [Buffer(*each) for each in buffers])
     tilejit.set_num_threads(case.threads)
-    with mock.patch.object(builds.Builds, "build", build), mock.patch.object(llvm, "runnable_target", lambda _: llvm.find_target(case.cpu)):
+    with (
+        mock.patch.object(builds.Builds, "build", build),
+        mock.patch.object(llvm, "runnable_target", lambda _: llvm.find_target(case.cpu)),
+    ):
         try:
             kernel.variants.repeater(launch, "bounds", False)(*grid, *values)
         except Done as done:
@@ -132,7 +139,9 @@ def main(action: str, folder: Path, pattern: str) -> None:
     if not (corpus := folder / "launches.pickle").exists():
         folder.mkdir(parents=True, exist_ok=True)
         corpus.write_bytes(pickle.dumps([*map(tuple, (*_benchmark_cases(), *_generated_cases()))]))
-    cases = [Case(*each) for each in pickle.loads(corpus.read_bytes()) if re.search(pattern, each[0])]
+    cases = [
+        Case(*each) for each in pickle.loads(corpus.read_bytes()) if re.search(pattern, each[0])
+    ]
     changed = 0
     with multiprocessing.Pool() as pool:
         for case, text in zip(cases, pool.imap(_normalised, cases, 4), strict=True):
@@ -143,7 +152,9 @@ def main(action: str, folder: Path, pattern: str) -> None:
                 _file(folder, case, ".new.ll").write_text(text)
                 shapes = (re.sub(r"\bv\d+", "v", each).splitlines() for each in (old, text))
                 lines = itertools.islice(difflib.unified_diff(*shapes, n=0, lineterm=""), 3, 6)
-                click.echo("\n    ".join([f"{case.name}:", *lines] if changed <= 5 else [case.name]))
+                click.echo(
+                    "\n    ".join([f"{case.name}:", *lines] if changed <= 5 else [case.name])
+                )
     click.echo(f"{len(cases)} launches" + f", of which {changed} changed" * (action == "check"))
     sys.exit(changed > 0)
 

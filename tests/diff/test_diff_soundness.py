@@ -8,9 +8,9 @@ from diff_edits import make_op
 from diff_mutants import survey
 
 import tilejit
-from tilejit.compare import flow
+from tilejit.compare.flow import translate as flow
+from tilejit.compare.flow.terms import Graph
 from tilejit.compare.pairing import Pair
-from tilejit.compare.terms import Graph
 from tilejit.ir.nodes import Dense
 from tilejit.ir.types import TileType
 

@@ -19,7 +19,7 @@ from op_values import INTS, dtype_of, from_memory, same_numbers, to_memory
 
 import tilejit
 from tilejit.lowering import abi
-from tilejit.runtime import widths
+from tilejit.lowering.passes import block_sizes as widths
 
 _MARK = "// launch: "
 _SECONDS = 600

@@ -7,8 +7,8 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.lowering.lifting import lifted
-from tilejit.runtime import widths
+from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes.raise_views import lifted
 
 SIZE = 40_000
 

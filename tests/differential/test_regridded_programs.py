@@ -7,7 +7,8 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.runtime import grids, widths
+from tilejit.lowering.passes import block_sizes as widths
+from tilejit.runtime.specialize import grids
 
 SIDE = 100
 TENSOR = f"tensor_view<{SIDE}x{SIDE}xi32, strides=[{SIDE}, 1]>"

@@ -11,8 +11,8 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.lowering.trimming import sides_of
-from tilejit.runtime import widths
+from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes.shrink_tiles import sides_of
 
 SIDE = 70  # of every array's axes
 SOURCE = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32)
@@ -65,7 +65,7 @@ class Writer(ProgramWriter):
             new = [4 if size == 1 and n == axis else size for n, size in enumerate(shape)]
             return self.op(f"broadcast {value} : {here} -> {tile(new)}"), new
         if way == 3:
-            body = "(%a: tile<i32>, %b: tile<i32>) { %c = addi %a, %b : tile<i32> yield %c : tile<i32> }"  # noqa: E501
+            body = "(%a: tile<i32>, %b: tile<i32>) { %c = addi %a, %b : tile<i32> yield %c : tile<i32> }"
             head = f"scan {value} dim={axis} reverse=false identities=[0 : i32]"
             return self.op(f"{head} : {here} -> {here} {body}"), shape
         if way == 4:

@@ -19,9 +19,11 @@ from op_values import same_numbers
 
 import tilejit
 import tilejit.cpu
-from tilejit.lowering import habits, outlining
-from tilejit.lowering.target import Target
-from tilejit.runtime import llvm, observers
+from tilejit.lowering.llvmir import outlining
+from tilejit.lowering.target import tuning as habits
+from tilejit.lowering.target.machine import Target
+from tilejit.runtime.jit import llvm
+from tilejit.runtime.specialize import reporting as observers
 
 THREADS = 1, 2, 8, 32
 # The TILEJIT_CPU of each machine, and the tuning that it is given in place of that one's own.

@@ -9,10 +9,10 @@ from tilejit.compare.copies import Arguments
 from tilejit.compare.execute import Run
 from tilejit.compare.subjects import Subject
 from tilejit.errors import LaunchError
-from tilejit.runtime import specs
+from tilejit.harness import specs
+from tilejit.harness.defaults import read_defaults
+from tilejit.harness.invocation import prepare
 from tilejit.runtime.arguments import bind
-from tilejit.runtime.defaults import read_defaults
-from tilejit.runtime.invocation import prepare
 
 
 def _name_or_number(text: str) -> str | int | float:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilejit.harness.storage import Array
 from tilejit.ir import types as t
 from tilejit.launch import Buffer
-from tilejit.runtime.storage import Array
 
 _ALIGNMENT = 4096
 

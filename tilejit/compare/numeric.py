@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilejit.compare.report import ArrayResult, Element
+from tilejit.harness.storage import Array, from_bits, to_numbers
 from tilejit.ir import types as t
-from tilejit.runtime.storage import Array, from_bits, to_numbers
 
 # The other types must be equal. For the 16-bit floats and tf32 this is about two last places.
 RTOL = {t.F64: 1e-12, t.F32: 1e-5, t.TF32: 2e-3, t.F16: 2e-3, t.BF16: 1.6e-2}

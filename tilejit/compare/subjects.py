@@ -7,10 +7,10 @@ import numbers
 from typing import NamedTuple
 
 from tilejit.compare.execute import Run, run_both
+from tilejit.compare.flow.structure import compare_entries, compare_modules
 from tilejit.compare.numeric import Tolerance
 from tilejit.compare.pairing import Pair, ParameterMap
 from tilejit.compare.report import Comparison
-from tilejit.compare.structure import compare_entries, compare_modules
 from tilejit.errors import launch_error
 from tilejit.ir.nodes import Function, Module
 from tilejit.ir.reader import find_entry, parse

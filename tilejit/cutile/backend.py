@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tilejit.cutile import frontend, gpu, launcher, pretend_gpu, tuning, versions
+from tilejit.cutile import frontend, launcher, tuning, versions
+from tilejit.cutile import real_gpu as gpu
+from tilejit.gpu import device as pretend_gpu
 
 _undo: list[Callable[[], None]] = []
 

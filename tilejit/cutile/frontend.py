@@ -11,10 +11,10 @@ from typing import Any
 from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
 from tilejit.cutile.negative_strides import allow_negative_strides
-from tilejit.cutile.pretend_gpu import CAPABILITY
 from tilejit.cutile.repeats import Repeats
 from tilejit.cutile.signature import kernel_signature
 from tilejit.errors import LaunchError, Location, launch_error
+from tilejit.gpu.device import CAPABILITY
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
 from tilejit.runtime.kernel import Kernel

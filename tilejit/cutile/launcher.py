@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import lt
 from typing import Any
 
-from tilejit.cutile import gpu
+from tilejit.cutile import real_gpu as gpu
 from tilejit.cutile.binding import Binding, check_grid
 from tilejit.cutile.frontend import compilations
 from tilejit.cutile.repeats import NOT_A_REPEAT

@@ -16,7 +16,7 @@ from tilejit.ir.nodes import Function, Module
 from tilejit.launch import Launch
 
 if TYPE_CHECKING:
-    from tilejit.interp.recording import Trace
+    from tilejit.debug.recording import Trace
 
 
 def interpret(
@@ -29,9 +29,9 @@ def interpret(
 ) -> None:
     """Run a launch. `deep` adds the checks for undefined behaviour."""
     # Late, because the JIT needs only `integers` of this package.
-    from tilejit.interp.checked import CheckedMachine
-    from tilejit.interp.fenv import default_float_state
-    from tilejit.interp.machine import Machine
+    from tilejit.debug.checks import CheckedMachine
+    from tilejit.interp.interpreter import Machine
+    from tilejit.system.fenv import default_float_state
 
     try:
         with default_float_state():

@@ -155,7 +155,7 @@ class Module:
         return [function for function in self.functions if function.is_entry]
 
     def __str__(self) -> str:
-        from tilejit.ir.printer import print_module
+        from tilejit.ir.text.printer import print_module
 
         return print_module(self)
 

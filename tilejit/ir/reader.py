@@ -35,7 +35,7 @@ def parse(source: str | bytes, filename: str = "<string>") -> Module:
     if isinstance(source, str):
         module = _read_text(source, filename)
     elif source.startswith(_BYTECODE_MAGIC):
-        from tilejit.ir.bytecode import read_bytecode
+        from tilejit.ir.bytecode.reader import read_bytecode
 
         module = read_bytecode(source, filename)
         module.source = source
@@ -80,7 +80,7 @@ def read_stream(stream: BinaryIO, name: str) -> Module:
 
 
 def _read_text(text: str, filename: str) -> Module:
-    from tilejit.ir.parser import parse_text
+    from tilejit.ir.text.parser import parse_text
 
     text = _clean(text)
     module = parse_text(text, filename)

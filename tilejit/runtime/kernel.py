@@ -17,7 +17,7 @@ from tilejit.launch import Buffer, Grid, Launch, Progress
 from tilejit.runtime.arguments import bind, global_buffers, parse_grid
 
 if TYPE_CHECKING:
-    from tilejit.runtime.jit import Variants
+    from tilejit.runtime.specialize.variants import Variants
 
 _globals_lock = threading.Lock()
 
@@ -77,8 +77,8 @@ class Kernel:
     @property
     def variants(self) -> Variants:
         if self._variants is None:
-            from tilejit.runtime.builds import Builds
-            from tilejit.runtime.jit import Variants
+            from tilejit.runtime.jit.compile import Builds
+            from tilejit.runtime.specialize.variants import Variants
 
             self._variants = Variants(Builds(self.module, self.function, self.effects))
         return self._variants

@@ -1,0 +1,1 @@
+"""Follows the schedule, and writes LLVM IR."""

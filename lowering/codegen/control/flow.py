@@ -1,0 +1,274 @@
+"""Rules for `for`, `loop` and `if`, and for the values that they carry."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import carried_arguments
+from tilejit.ir.nodes import Op, Value
+from tilejit.lowering import abi
+from tilejit.lowering.codegen.control.accumulate import is_walk, lower_walk
+from tilejit.lowering.codegen.control.wide_walks import is_wide_walk, take_whole_steps
+from tilejit.lowering.codegen.core.context import Context, lowers
+from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
+from tilejit.lowering.codegen.gemm.k_loop import LongProduct, may_be_long
+from tilejit.lowering.codegen.tiles.arena import Buffer
+from tilejit.lowering.codegen.tiles.index import Index, lane_bits, log2
+from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
+from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
+from tilejit.lowering.llvmir.builder import Variable
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import register_kind
+
+Later = Callable[[Buffer], bool]  # whether a value that is yet to be put in its slot reads a buffer
+
+
+def _nothing_later(buffer: Buffer) -> bool:
+    return False
+
+
+class Slot:
+    """Where a value waits across a jump. This one is for tokens, which need nowhere."""
+
+    def get(self) -> Tile | None:
+        return None
+
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
+        """The values that will be put `later`, in other slots, must stay as they are."""
+
+    def finish(self) -> Tile | None:
+        return self.get()
+
+
+class ScalarSlot(Slot):
+    def __init__(self, ctx: Context, like: Value) -> None:
+        self.ctx, self.element = ctx, like.element
+        self.variable = Variable(ctx.b, register_kind(like.element), name=like.name or "carried")
+
+    def get(self) -> Tile:
+        return Uniform(self.variable.get(), self.element)
+
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
+        self.variable.set(self.ctx.scalar(value))
+
+
+class MovingSlot(ScalarSlot):
+    """A tile whose elements all move by the same amount: only its first one is carried."""
+
+    def __init__(self, ctx: Context, like: Value, initial: Value) -> None:
+        super().__init__(ctx, like)
+        self.initial = ctx.tile(initial)
+
+    def get(self) -> Tile:
+        moved = Uniform(self.variable.get() - self.initial.first(), self.element, self.initial.bits)
+        return Map(V.__add__, self.element, [self.initial, moved], name="addi")
+
+
+class BufferSlot(Slot):
+    """The result of an `if` or a `loop`: a pointer to whichever buffer holds it."""
+
+    def __init__(self, ctx: Context, like: Value, shared: bool = True) -> None:
+        self.ctx, self.element, self.bits = ctx, like.element, log2(like.tile.size)
+        self.pointer = Variable(ctx.b, "ptr", name=like.name or "carried")
+        # What a loop's body allocates is reused by its next trip, so a loop needs its own.
+        self.own = None if shared else ctx.new_tile(self.element, self.bits)
+        self.buffers: list[Buffer] = []
+
+    def at(self, pointer: V) -> Stored:
+        return Stored(pointer, self.element, dense_strides(self.element, self.bits), self.buffers)
+
+    def get(self) -> Tile:
+        return self.at(self.pointer.get())
+
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
+        tile = self.ctx.tile(value)
+        stored = (
+            materialize(self.ctx, tile, self.own) if self.own else in_dense_buffer(self.ctx, tile)
+        )
+        self.buffers += [buffer for buffer in stored.buffers if buffer not in self.buffers]
+        self.pointer.set(stored.touch())
+
+
+class SwappingSlot(BufferSlot):
+    """A carried tile in two buffers. A trip that still needs the old one fills the spare."""
+
+    def __init__(self, ctx: Context, like: Value) -> None:
+        super().__init__(ctx, like)
+        self.buffers += [ctx.arena.allocate(self.element.bytes << self.bits) for _ in range(2)]
+        self.pointer.set(self.buffers[0].pointer)
+        self.spare_pointer = ctx.b.variable(self.buffers[1].pointer, "spare")
+        self.get()
+
+    def get(self) -> Tile:
+        self.current, self.spare = self.at(self.pointer.get()), self.at(self.spare_pointer.get())
+        self.current.touch()
+        return self.current
+
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
+        tile = self.ctx.tile(value)
+        if tile is self.current:
+            return
+        if tile is not self.spare and self._may_overwrite(tile, later):
+            write(self.ctx, tile, self.current)
+            return
+        if tile is not self.spare:
+            write(self.ctx, tile, self.spare)
+        self.pointer.set(self.spare.touch())
+        self.spare_pointer.set(self.current.pointer)
+
+    def _may_overwrite(self, tile: Tile, later: Later) -> bool:
+        """Whether each old element is read only to compute its own successor."""
+        own = {(leaf, index) for buffer, leaf, index in _reads(tile) if buffer is self.buffers[0]}
+        return own <= {(self.current, lane_bits(self.bits))} and not later(self.buffers[0])
+
+
+def _reads(tile: Tile) -> Iterator[tuple[Buffer, Tile, Index]]:
+    for leaf, index in tile.leaves(lane_bits(tile.bits)):
+        for buffer in leaf.buffers if isinstance(leaf, Stored) else ():
+            yield buffer, leaf, index
+
+
+class ProductSlot(Slot):
+    def __init__(self, ctx: Context, product: Op, initial: Value, result: Value) -> None:
+        self.product = ctx.frames[product] = LongProduct(ctx, product, ctx.tile(initial), result)
+
+    def finish(self) -> Tile:
+        return self.product.finish()
+
+
+class Frame:
+    """An open control-flow op: the slots and the label of each way out of its body."""
+
+    def __init__(self) -> None:
+        self.exits: dict[str, tuple[Sequence[Slot], str]] = {}
+
+
+def _result_slot(ctx: Context, value: Value, shared: bool) -> Slot:
+    if value.type is t.TOKEN:
+        return Slot()
+    return ScalarSlot(ctx, value) if value.tile.size == 1 else BufferSlot(ctx, value, shared)
+
+
+def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
+    slots: list[Slot] = []
+    for position, (arg, initial) in enumerate(zip(carried_arguments(op), initials, strict=True)):
+        if arg.type is t.TOKEN or arg.tile.size == 1:
+            slots.append(_result_slot(ctx, arg, shared=True))
+        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.target, product):
+            slots.append(ProductSlot(ctx, product, initial, op.results[position]))
+        elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
+            ctx.b.note("induction-tiles")
+            slots.append(MovingSlot(ctx, arg, initial))
+        else:
+            slots.append(slot := SwappingSlot(ctx, arg))
+            if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:
+                slot.pointer.set(home.pointer)  # a wide walk's sums stay where they are
+                continue
+        slots[-1].put(initial)
+    return slots
+
+
+def _lower_body(ctx: Context, op: Op, slots: list[Slot], frame: Frame) -> None:
+    """One trip, up to the place where every `continue` arrives."""
+    b, body, before = ctx.b, op.regions[0], ctx.work
+    latch = b.fresh(f"{op.name}.next")
+    frame.exits["continue"] = slots, latch
+    ctx.frames[op] = frame
+    for position, (arg, slot) in enumerate(zip(carried_arguments(op), slots, strict=True)):
+        ctx.values[arg] = slot.get()
+        passed = ctx.plan.passed_back(op, position)
+        made_here = len(passed) == 1 and passed[0].op and ctx.plan.block_of[passed[0]] is body
+        if isinstance(slot, SwappingSlot) and made_here:
+            ctx.destinations.setdefault(passed[0], slot.spare)
+    with b.scope():
+        ctx.lower(body)
+    b.start(latch)
+    b.hint = op.name
+    if op in ctx.plan.spin_loops:
+        ctx.thread["spun"] += 1
+    ctx.poll(ctx.work - before)
+
+
+def _define_results(ctx: Context, op: Op, slots: Sequence[Slot]) -> None:
+    for result, slot in zip(op.results, slots, strict=True):
+        if tile := slot.finish():
+            define(ctx, result, tile)
+
+
+@lowers("for")
+def _for(ctx: Context, op: Op) -> None:
+    b, signed, counter = ctx.b, not op.attrs["unsignedCmp"], op.regions[0].args[0]
+    lower, upper, step = (ctx.scalar(value).resize("i64", signed) for value in op.inputs[:3])
+    below = "slt" if signed else "ult"
+    is_stuck = step <= 0 if signed else step.eq(0)
+    ctx.fail_if(lower.compare(below, upper) & is_stuck, op, abi.BAD_STEP, step)
+
+    @contextlib.contextmanager
+    def steps(first: V) -> Iterator[V]:
+        position = b.variable(first, counter.name or "counter")
+        with b.when(first.compare(below, upper)), b.forever() as done:
+            yield (here := position.get())
+            position.set(here + step)
+            b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
+
+    initials = op.operands["initValues"]
+    if is_wide_walk(ctx, op):
+        lower, initials = take_whole_steps(ctx, op), carried_arguments(op)
+    elif is_walk(ctx, op):
+        lower_walk(ctx, op, steps)
+        return
+    slots = _carried_slots(ctx, op, initials)
+    with steps(lower) as here:
+        ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
+        _lower_body(ctx, op, slots, Frame())
+    _define_results(ctx, op, slots)
+
+
+@lowers("loop")
+def _loop(ctx: Context, op: Op) -> None:
+    results = [_result_slot(ctx, value, shared=False) for value in op.results]
+    slots, frame = _carried_slots(ctx, op, op.operands["initValues"]), Frame()
+    with ctx.b.forever() as done:
+        frame.exits["break"] = results, done
+        _lower_body(ctx, op, slots, frame)
+    _define_results(ctx, op, results)
+
+
+@lowers("if")
+def _if(ctx: Context, op: Op) -> None:
+    b, frame = ctx.b, Frame()
+    slots = [_result_slot(ctx, value, shared=True) for value in op.results]
+    then, otherwise, after = (b.fresh(f"if.{name}") for name in ("then", "else", "end"))
+    frame.exits["yield"] = slots, after
+    ctx.frames[op] = frame
+    b.branch(ctx.scalar(op["condition"]), then, otherwise)
+    for label, region in zip((then, otherwise), op.regions, strict=True):
+        b.start(label)
+        with b.scope():
+            ctx.lower(region)
+    b.start(after)
+    _define_results(ctx, op, slots)
+
+
+@lowers("continue", "break", "yield")
+def _leave(ctx: Context, op: Op) -> None:
+    frame = ctx.frames.get(ctx.plan.owner[op])
+    if frame:  # `reduce` and `scan` read their body's `yield` themselves
+        slots, label = frame.exits[op.name]
+        values = op.inputs
+        last_reader = {
+            buffer: position
+            for position, value in enumerate(values)
+            if (tile := ctx.values.get(value)) is not None
+            for buffer, *_ in _reads(tile)
+        }
+        for position, slot in enumerate(slots):
+            slot.put(values[position], lambda each, n=position: last_reader.get(each, n) > n)
+        ctx.b.jump(label)
+
+
+@lowers("return")
+def _return(ctx: Context, op: Op) -> None:
+    ctx.b.jump(ctx.next_block)

@@ -1,0 +1,1 @@
+"""What every rule uses: the context, loop nests and prefetches."""

@@ -1,0 +1,246 @@
+"""Loop nests over tiles, and the choice of which tiles get a buffer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from tilejit.ir.nodes import Value
+from tilejit.lowering.codegen.core.context import Context
+from tilejit.lowering.codegen.core.splitting import count_along
+from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
+from tilejit.lowering.codegen.tiles.index import (
+    LANE,
+    NOTHING,
+    ZERO,
+    Index,
+    Linear,
+    lane_bits,
+    lane_strides,
+    log2,
+    placed,
+    runs,
+    variants,
+)
+from tilejit.lowering.codegen.tiles.lazy import Strided, Tile, Uniform, is_computed
+from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
+from tilejit.lowering.codegen.tiles.stored import Spliced, Stored, Tail
+from tilejit.lowering.llvmir.builder import Variable
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import register_kind
+
+CHEAP = 6  # computing this much again costs no more than a store and a load
+_HALF_VECTOR = 32  # bytes
+_INTERLEAVED_BITS = 2  # of the rows that are read at once
+_TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
+_LONG_CHAIN = 5  # ops. Each waits for the last, and the CPU cannot see as far as the next trip
+_LARGEST_COST = 400
+_LARGEST_DEPTH = 40
+
+
+def with_lanes(bits: int, positions: Sequence[int]) -> Index:
+    return placed((ZERO,) * bits, positions, lane_bits(len(positions)))
+
+
+def leaf_strides(tile: Tile) -> Iterator[tuple[Strided, list[Linear]]]:
+    """Each leaf that has strides, and what each bit of `tile` adds to it."""
+    for leaf, index in tile.leaves(lane_bits(tile.bits)):
+        if isinstance(leaf, Strided):
+            yield leaf, lane_strides(index, leaf.strides, tile.bits)
+
+
+@contextlib.contextmanager
+def sweep(
+    ctx: Context,
+    index: Index,
+    positions: Sequence[int],
+    tiles: Sequence[Tile],
+    unrolled: Sequence[int] = (),
+) -> Iterator[Index]:
+    """Loop over the bits at `positions`, the first innermost, in as few loops as `tiles` allow."""
+    strides = [each for tile in tiles for _, each in leaf_strides(tile)]
+    before = ctx.work
+    ctx.highest_cost = max([ctx.highest_cost, *(tile.cost for tile in tiles)])
+    with contextlib.ExitStack() as loops:
+        loops.enter_context(ctx.b.scope())
+        for group in reversed(runs(positions, *strides)):
+            index = loops.enter_context(
+                count_along(ctx.b, index, group, tiles, 1 << len(group), 0, unrolled)
+            )
+        yield index
+    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
+    ctx.work = before + (ctx.work - before + vectors * sum(t.cost for t in tiles) << len(positions))
+
+
+def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int:
+    """How many bits go across lanes: a register's worth, or several if the work is light."""
+    register = log2(ctx.b.target.lanes)
+    several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
+    if widest == 2 and ctx.b.target.vector_bytes == 32:
+        several += tile.cost <= _TWICE_WITH_AVX2
+        if tile.depth >= _LONG_CHAIN and tile.cost <= 2 * _TWICE_WITH_AVX2:
+            several = register + 2
+    elif widest == 2 and ctx.b.target.habits.halves_vectors and tile.cost <= 2 * _TWICE_WITH_AVX2:
+        several = register + 2
+    return max(register, min(several, adjacent))
+
+
+def crosswise_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]:
+    """The bits that are adjacent in a leaf that lanes on `across` would read with a stride."""
+    for leaf, strides in leaf_strides(tile):
+        if isinstance(leaf, Stored):
+            adjacent = Stored(leaf.pointer, leaf.element, strides, ()).contiguous_bits()
+            moving = sum(strides[position] != NOTHING for position in across)
+            wanted = [position for position in adjacent[: len(across)] if position not in across]
+            if len(wanted) >= 2 and moving >= 2 and adjacent[0] not in across:
+                return wanted
+    return []
+
+
+def is_crosswise(ctx: Context, tile: Tile) -> bool:
+    return bool(crosswise_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.target.lanes)))))
+
+
+def _long_rows(tile: Tile, destination: Stored) -> Spliced | None:
+    """The one matrix that a light loop reads from the caller's memory, if it writes none there."""
+    everywhere = lane_bits(tile.bits)
+    leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
+    found = [leaf for leaf, index in leaves if isinstance(leaf, Spliced) and index == everywhere]
+    alone = len(found) == 1 and destination.is_dense
+    return found[0] if alone and found[0].row_bits < tile.bits else None
+
+
+def write(
+    ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None, widest: int = 2
+) -> Tail | None:
+    """Evaluate `tile` into memory, with lanes along the destination's adjacent bits.
+
+    With `wanted`, the tail of each row may be left unwritten. Returns the tile's tail, if known.
+    """
+    adjacent = destination.contiguous_bits()
+    order = adjacent + [
+        n for n in range(tile.bits) if destination.depends >> n & 1 and n not in adjacent
+    ]
+    across = order[: log2(ctx.b.target.lanes)]
+    unrolled = [position for position in crosswise_bits(ctx, tile, across) if position in order]
+    if unrolled and tile.cost > 3 * CHEAP and order != sorted(order):
+        tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
+        unrolled = crosswise_bits(ctx, tile, across)
+    if not unrolled or tile.cost > 3 * CHEAP:
+        unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent), widest)]
+    rest = [position for position in order if position not in across and position not in unrolled]
+    start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
+    work = (tile.cost + 1) * lanes << len(unrolled)
+    if tail and not unrolled and order[: tail.bits] == list(range(tail.bits)):
+        b, row = ctx.b, order[len(across) : tail.bits]
+        count = vectors_before(tail, len(across), not wanted)
+        if wanted and tile.cost <= CHEAP and b.target.habits.halves_vectors:
+            half = log2(_HALF_VECTOR // min(4, tile.element.bytes))
+            across, unrolled = across[:half], across[half:]
+            start, lanes = with_lanes(tile.bits, across), 1 << len(across)
+        last = Variable(b, register_kind(tile.element), lanes)
+        with sweep(ctx, start, order[tail.bits :], [tile, destination]) as outer:
+            with partial_row(ctx, outer, row, [tile, destination], count, 0, unrolled) as index:
+                ctx.streams.offer(index, rest, work)
+                for here in variants(index, unrolled):
+                    last.set(tile.vector(here, lanes))
+                    destination.put(here, tile.vector(here, lanes))
+            if not wanted:
+                with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
+                    destination.put(index, last.get())
+        return tail
+    if not unrolled and order == sorted(order) and (rows := _long_rows(tile, destination)):
+        _write_interleaved(ctx, tile, destination, rows)
+        return None
+    with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
+        ctx.streams.offer(index, rest, work)
+        for here in variants(index, unrolled):
+            destination.put(here, tile.vector(here, lanes))
+            ctx.work += bool(unrolled) * 4
+    return None
+
+
+def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spliced) -> None:
+    """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
+    ctx.b.note("interleave-rows")
+    across = min(log2(LINE // rows.element.bytes), vector_bits(ctx, tile, rows.row_bits))
+    lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
+    start = with_lanes(tile.bits, range(across))
+    rest = [position for position in range(across, tile.bits) if position not in together]
+    ahead, cache = ctx.b.target.habits.ahead_in(1 << _INTERLEAVED_BITS)
+    with sweep(ctx, start, rest, [tile, destination], together) as index:
+        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
+        # All the loads first, so that their misses overlap.
+        for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
+            ctx.b.prefetch(rows.address(here).offset(ahead), locality=cache)
+            destination.put(here, value)
+            ctx.work += 4
+
+
+@contextlib.contextmanager
+def partial_row(
+    ctx: Context,
+    index: Index,
+    positions: Sequence[int],
+    tiles: Sequence[Tile],
+    stop: V | int,
+    start: V | int = 0,
+    unrolled: Sequence[int] = (),
+) -> Iterator[Index]:
+    """Loop over some of the values of the bits at `positions`."""
+    with count_along(ctx.b, index, positions, tiles, stop, start, unrolled) as here:
+        yield here
+    elements = 1 << sum(bit.source is LANE for bit in index) + len(unrolled)
+    vectors = max(1, elements // ctx.b.target.lanes)
+    ctx.work += vectors * sum(tile.cost for tile in tiles) << len(positions)
+
+
+def compact_buffer(ctx: Context, tile: Tile) -> Stored:
+    """A buffer with no room for the bits that the tile does not depend on."""
+    strides, size = [], tile.element.bytes
+    for position in range(tile.bits):
+        matters = tile.depends >> position & 1
+        strides.append(Linear.of(size * matters))
+        size <<= matters
+    buffer = ctx.arena.allocate(size)
+    return Stored(buffer.pointer, tile.element, strides, [buffer])
+
+
+def materialize(ctx: Context, tile: Tile, destination: Stored | None = None) -> Stored:
+    if destination is None:  # only a new buffer is sure to keep what is written here
+        destination = compact_buffer(ctx, tile)
+        destination.tail = write(ctx, tile, destination)
+    else:
+        write(ctx, tile, destination)
+    return destination
+
+
+def in_dense_buffer(ctx: Context, tile: Tile) -> Stored:
+    if isinstance(tile, Stored) and tile.is_dense:
+        return tile
+    return materialize(ctx, tile, ctx.new_tile(tile.element, tile.bits))
+
+
+def row_major(ctx: Context, tile: Tile) -> Tile:
+    """The tile, transposed into a buffer first if its memory runs the other way."""
+    return materialize(ctx, tile) if not ctx.is_lazy and is_crosswise(ctx, tile) else tile
+
+
+def define(ctx: Context, value: Value, tile: Tile) -> None:
+    """Bind a value to a lazy tile, or to a buffer where that is the better choice."""
+    if not tile.depends:
+        tile = Uniform(tile.first(), tile.element, tile.bits)
+    elif not ctx.is_lazy and (
+        tile.cost > _LARGEST_COST or tile.depth > _LARGEST_DEPTH or _worth_keeping(ctx, value, tile)
+    ):
+        tile = materialize(ctx, tile, ctx.destinations.get(value))
+    ctx.values[value] = tile
+
+
+def _worth_keeping(ctx: Context, value: Value, tile: Tile) -> bool:
+    if not is_computed(tile) or value in ctx.plan.addresses:
+        return False
+    repeated = tile.depends != (1 << tile.bits) - 1
+    if repeated or any(user.name == "broadcast" for user in ctx.plan.users[value]):
+        return True
+    return ctx.plan.is_reused(value) and (tile.cost > CHEAP or value in ctx.destinations)

@@ -1,0 +1,178 @@
+"""Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
+
+Those for integers wrap where `mmai` saturates, and those for bf16 take subnormal numbers as zero.
+A `Caution` watches a product's operands. From the first pair on which either could matter, the
+careful form of the same step takes over.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op
+from tilejit.lowering.codegen.tiles.lazy import Map, Tile
+from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.llvmir.builder import Builder
+from tilejit.lowering.llvmir.values import V, bits_of
+from tilejit.lowering.numerics.convert import widen
+from tilejit.lowering.passes.unroll_k import SHALLOWEST
+from tilejit.lowering.target.machine import Target
+
+NOTE_BYTES = 64  # after a packed bf16 tile, for the note on it
+_FITS_BF16 = (t.BF16, t.E4M3, t.E5M2)
+# With these biased exponents, each sum is a multiple of the smallest normal f32, 2^-126.
+_LEAST_EXPONENT_SUM, _LEAST_ACCUMULATOR_EXPONENT = 2 * (127 + 7) - 126, 127 + 23 - 126
+_LARGEST_I32 = (1 << 31) - 1
+
+
+class Dot(NamedTuple):
+    kind: str  # of the sums, and of the packed words
+    a_signed: bool = False
+    b_signed: bool = False
+    # VNNI takes one signed operand and one unsigned. If ours are alike, A is moved by 128.
+    moves_a: bool = False
+    # Without VNNI, bytes are widened to 16 bits, each as signed or not, and go two to a word.
+    widens: bool = False
+    amx: str = ""  # the instruction, if it is AMX's. Then `add` is only for the careful form
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def group(self) -> int:
+        """How many elements along K share a word."""
+        return 2 if self.is_float or self.widens else 4
+
+    def operands(self, lhs: Tile, rhs: Tile) -> tuple[Tile, Tile]:
+        if self.is_float:
+            return _as_bf16(lhs), _as_bf16(rhs)
+        if self.widens:
+            return _as_i16(lhs, self.a_signed), _as_i16(rhs, self.b_signed)
+        return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
+
+    def add(self, total: V, a: V, b: V, careful: bool) -> V:
+        """`total` plus the products of the elements in each word of `a` and `b`."""
+        if self.is_float and careful:
+            for x, y in zip(halves(a)[::-1], halves(b)[::-1], strict=True):
+                total = x.intrinsic("fmuladd", y, total)
+            return total
+        if self.amx:
+            for x, y in zip(_bytes(a, self.a_signed), _bytes(b, self.b_signed), strict=True):
+                total += _dot_of_i16(x, y)
+            return total
+        if self.widens:
+            return total + _dot_of_i16(a.bitcast("i16"), b.bitcast("i16"))
+        if self.is_float:
+            name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
+        else:
+            name, args = "avx512.vpdpbusd", [a, b] if self.b_signed else [b, a]
+        callee = f"llvm.x86.{name}.{32 * total.lanes}"
+        return total.b.call(callee, self.kind, [total, *args], total.lanes, pure=True)
+
+
+def dot_for(target: Target, op: Op) -> Dot | None:
+    lhs, dot = op["lhs"], None
+    # Shallower steps are never merged, so merging moves no product into AMX's order.
+    on_amx = target.has_amx and lhs.shape[-1] >= SHALLOWEST
+    if op.name == "mmai" and (target.multiplies_bytes or target.vector_bytes >= 32):
+        a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
+        if on_amx:
+            dot = Dot("i32", a_signed, b_signed, amx=f"tdpb{'us'[a_signed]}{'us'[b_signed]}d")
+        elif target.multiplies_bytes:
+            dot = Dot("i32", a_signed, b_signed, moves_a=a_signed == b_signed)
+        else:
+            dot = Dot("i32", a_signed, b_signed, widens=True)
+    elif op.name == "mmaf" and (on_amx or target.multiplies_bf16) and lhs.element in _FITS_BF16:
+        dot = Dot("float", amx="tdpbf16ps" * on_amx)
+    # One op's own sum must fit in 32 bits.
+    fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= target.lanes
+    return dot if fits else None
+
+
+def _as_bf16(tile: Tile) -> Tile:
+    def convert(value: V) -> V:
+        return (widen(value, tile.element).as_int() >> 16).resize("i16")
+
+    return tile if tile.element is t.BF16 else Map(convert, t.BF16, [tile], 4)
+
+
+def _as_i16(tile: Tile, signed: bool) -> Tile:
+    return Map(lambda value: value.resize("i16", signed), t.I16, [tile])
+
+
+def halves(words: V) -> list[V]:
+    """The first bf16 of each word, and the second."""
+    bits = words.as_int()
+    return [half.bitcast("float") for half in (bits << 16, bits & -0x10000)]
+
+
+def _bytes(words: V, signed: bool) -> list[V]:
+    """The even ones and the odd ones, as i16."""
+    pairs = words.bitcast("i16")
+    return [each.op("ashr" if signed else "lshr", 8) for each in (pairs << 8, pairs)]
+
+
+def _dot_of_i16(a: V, b: V) -> V:
+    name = "avx512.pmaddw.d.512" if a.lanes == 32 else "avx2.pmadd.wd"
+    return a.b.call(f"llvm.x86.{name}", "i32", [a, b], a.lanes // 2, pure=True)
+
+
+def _least(start: V, size: int, kind: str, is_float: bool, rows: int = 1, stride: V | int = 0) -> V:
+    """In rows of `size` bytes: a float's least exponent but zero's; or an i32's least room left."""
+    b = start.b
+    lanes = min(size, b.target.vector_bytes) * 8 // bits_of(kind)
+    define = functools.partial(_define_least, b, kind, lanes, is_float)
+    helper = b.unit.helper("least", (kind, lanes, is_float), define)
+    return b.call(helper, "i64", [start, b.i64(size), b.i64(rows), b.i64(stride)])
+
+
+def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: str) -> None:
+    parameters = {"start": "ptr", **dict.fromkeys(("size", "rows", "stride"), "i64")}
+    b = caller.unit.function(name, "i64", parameters, internal=True)
+    start, size, rows, stride = b.args
+    least = b.variable(b.const(kind, -1, lanes))
+    with b.loop(rows) as row, b.loop(size, step=lanes * bits_of(kind) // 8) as offset:
+        value = start.offset(row * stride + offset).load(kind, lanes)
+        # Doubling drops the sign, and taking 1 sends a zero to the top.
+        key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))
+        if is_float and kind == "i32" and b.target.has_amx:  # which makes +0 of a sum of -0
+            key = value.eq(-1 << 31).select(0, key)
+        least.set(least.get().intrinsic("umin", key))
+    keys = least.get()
+    found = b.call(f"llvm.vector.reduce.umin.{keys.suffix}", kind, [keys])
+    b.ret((found >> found.bits - 8 if is_float else found).resize("i64"))
+
+
+def note_on(tile: V, row_bytes: int, rows: int = 1, stride: V | int = 0) -> V:
+    """The exponent of the smallest element but zero in a bf16 tile."""
+    return _least(tile, row_bytes, "i16", True, rows, stride)
+
+
+class Caution:
+    """Counts the pairs at the head of a list that the quick instruction gets exactly right."""
+
+    def __init__(self, b: Builder, dot: Dot, initial: Stored | None) -> None:
+        self.dot, self.quick = dot, b.variable(b.i64(0), "quick")
+        room = b.i64(_LARGEST_I32)
+        if initial:
+            room = _least(initial.touch(), 4 << initial.bits, "i32", dot.is_float)
+        # Below zero from the first pair that needs care.
+        self.room = b.variable(room - _LEAST_ACCUMULATOR_EXPONENT * dot.is_float, "room")
+
+    def admit(self, a: V, b: V, k: int) -> None:
+        """Count in a pair of depth `k`. For floats, `a` and `b` are the notes on its tiles."""
+        if self.dot.is_float:
+            safe = a.ne(0) & b.ne(0) & (a + b >= _LEAST_EXPONENT_SUM)
+            room = safe.select(self.room.get(), -1)
+        else:
+            room = self.room.get() - k * 255 * (128 if self.dot.b_signed else 255)
+        self.room.set(room)
+        self.quick.set(self.quick.get() + (room >= 0).resize("i64"))
+
+    def take(self) -> V:
+        count = self.quick.get()
+        self.quick.set(0)
+        return count

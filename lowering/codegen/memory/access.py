@@ -1,0 +1,235 @@
+"""Rules for loads and stores, globals and `alloca`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import address_of, writes
+from tilejit.ir.floats import padding_bits
+from tilejit.ir.nodes import Op, Value
+from tilejit.lowering import abi
+from tilejit.lowering.codegen.core.context import Context, lowers
+from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
+from tilejit.lowering.codegen.memory.boxes import Box, Loaded
+from tilejit.lowering.codegen.memory.in_place import may_read_late, may_store_directly, reads_late
+from tilejit.lowering.codegen.memory.lookahead import foresee
+from tilejit.lowering.codegen.memory.nontemporal import bypasses_for
+from tilejit.lowering.codegen.memory.pointers import Access, ordering_of
+from tilejit.lowering.codegen.memory.views import box_of, check_inbounds, pointers_of
+from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
+from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import from_bits
+
+_LARGEST_KEPT = 64 << 10  # bytes
+
+
+def access_of(ctx: Context, op: Op, data: Value) -> Access:
+    if "view" in op.operands:
+        return Access(ctx, op, *pointers_of(ctx, op), data.tile)
+    addresses, mask = ctx.tile(address_of(op)), op.optional("mask")
+    everywhere = Uniform(ctx.b.const("i1", 1), t.I1, addresses.bits)
+    return Access(ctx, op, addresses, ctx.tile(mask) if mask else everywhere, data.tile)
+
+
+def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
+    """The checked box of a plain access to a partition or strided view."""
+    if "view" not in op.operands or op["view"].view.sparse_dim is not None:
+        return None
+    if ordering_of(op) or data.tile.size == 1 or data.element.bits == 4:
+        return None
+    box = box_of(ctx, op)
+    if ctx.values[op["view"]].trusted.known != 1:
+        with ctx.b.when(~ctx.values[op["view"]].trusted & box.present, rarely=True):
+            lowest, total = box.hull()
+            origins, size = ctx.effects.origins_of(op), data.element.bytes
+            with ctx.b.when(~ctx.spans.holds(origins, lowest, total, writes(op))):
+                starts_inside = ctx.spans.holds(origins, lowest, size, writes(op))
+                address = starts_inside.select(lowest + total - size, lowest)
+                ctx.fail(op, abi.OUT_OF_BOUNDS, ctx.spans.reported(op, address))
+    return box
+
+
+def _is_spliced(ctx: Context, box: Box) -> bool:
+    """A product wants its matrices in one piece."""
+    return box.may_be_spliced and (len(box.axes) == 1 or not ctx.plan.products)
+
+
+def _load_box(
+    ctx: Context, op: Op, box: Box, usable: V, padding: V, slowly: Callable[[Stored], None] | None
+) -> Stored:
+    b, size = ctx.b, op.result.tile.size * box.element.bytes
+    waits = ctx.plan.only_feeds_a_product(op.result)
+    spliced = _is_spliced(ctx, box) and not waits
+    keeps_padding = spliced and padding.known is not None and size <= _LARGEST_KEPT
+    buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
+    may_change = ctx.spans.may_change(op)
+    late = may_change.known != 0 and may_read_late(ctx, op)
+    b.note("sink-loads", late)
+    b.note("split-rows", spliced)
+    b.note("reuse-padding", keeps_padding)
+    copied = ~usable if late else may_change | ~usable
+    in_place = ~copied & box.is_whole()
+    tile: Stored
+    if spliced:
+        tile, skip = box.splice(~copied, buffer)
+    else:
+        tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
+        for axis in {0, 1, 2} - ctx.plan.grid_axes_behind(op) if waits else ():
+            tile.is_shared |= ctx.blocks[axis] > 1
+    if late:
+        ctx.late_loads[tile] = box, may_change
+    if not waits:
+        tile.tail = box.tail(usable)
+        foresee(ctx, op, box)
+    with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
+        end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
+        b.either(
+            usable,
+            lambda: box.copy(buffer.touch(), padding, skip, end),
+            lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
+        )
+    return tile
+
+
+def _start_of_old_padding(ctx: Context, box: Box, skip: V) -> V:
+    """Rows as long as the last ones find their padding in the buffer already."""
+    inner, last_length = box.axes[0], ctx.streams.lasting("padded_from")
+    length = (skip > 0).select(inner.high, -1)  # any other copy may write the whole buffer
+    same = (length > 0) & length.eq(last_length.get())
+    last_length.set(length)
+    return same.select(length, inner.size)
+
+
+def _stored_value(store: Op) -> Value:
+    return store["tile" if "view" in store.operands else "value"]
+
+
+class Output(NamedTuple):
+    store: Op
+    box: Box
+    is_exact: V  # if not, the box is only a good guess
+
+
+def next_store(ctx: Context, product: Op) -> Output | None:
+    """Where the first store after the product's loop will write, if that is known before it."""
+    loop = ctx.plan.loop_of[product]
+    assert loop is not None
+    store = ctx.plan.next_store[loop]
+    if store is None:
+        return None
+    data = _stored_value(store)
+    place = [value for value in store.inputs if value is not data and value.type is not t.TOKEN]
+    if data.tile.size == 1 or data.element.bits == 4 or not all(map(ctx.lower_early, place)):
+        return None
+    ctx.wished_for.add(store)
+    if "view" in store.operands and store["view"].view.sparse_dim is None:
+        return Output(store, box_of(ctx, store), ctx.b.const("i1", 1))
+    found = access_of(ctx, store, data).whole_box()
+    return Output(store, *found) if found else None
+
+
+def padding_of(ctx: Context, load: Op) -> V:
+    element = load.result.element
+    assert isinstance(element, t.Scalar)
+    mode = load["view"].view.padding if "view" in load.operands else None
+    return from_bits(ctx.b, padding_bits(mode, element), element)
+
+
+@lowers("load_view_tko", "multimem_load_reduce_view_tko", "load_ptr_tko")
+def _load(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
+    element, given, padding = op.result.element, op.optional("paddingValue"), padding_of(ctx, op)
+    others = ctx.tile(given) if given else None  # what masked lanes get, if not `padding`
+    if others and not others.depends:
+        padding, others = others.first(), None
+    tile: Tile
+    if box := view_box(ctx, op, op.result):
+        tile = _load_box(ctx, op, box, ctx.b.const("i1", 1), padding, None)
+    elif not (access := access_of(ctx, op, op.result)).bits:
+        tile = Uniform(access.load_one((), padding), element)
+    elif found := access.whole_box():
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+    elif "mask" in op.operands and (found := access.loose_box()):
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+        others = others or Uniform(padding, element, tile.bits)
+    else:
+        tile = ctx.new_tile(element, log2(op.result.tile.size))
+        access.by_rows(tile, padding)
+    if others:
+        if isinstance(tile, Loaded):
+            tile.stage()
+            tile.is_staged = True
+        tile = Map(V.select, element, [ctx.tile(op["mask"]), tile, others])
+    ctx.work += 20
+    define(ctx, op.result, tile)
+
+
+def _store_box(
+    ctx: Context, op: Op, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
+) -> None:
+    b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
+    direct = usable & may_store_directly(ctx, tile, box)
+    in_place, bypasses = direct & box.is_whole(), bypasses_for(ctx, op, box, tile)
+    foresee(ctx, op, box, ~bypasses[-1].wanted if bypasses else None)
+    with b.when(box.present | ~usable):
+        destination, skip = box.tile(in_place, buffer), b.i64(0)
+        destination.bypasses = [way._replace(wanted=way.wanted & in_place) for way in bypasses]
+        is_done = in_place
+        if _is_spliced(ctx, box):
+            destination, skip = box.splice(direct, buffer)
+            destination.bypasses = bypasses
+            is_done |= usable & skip.eq(box.axes[0].high)
+        write(ctx, tile, destination, box.tail(usable))
+        with b.when(~is_done, rarely=True):
+            b.either(
+                usable,
+                lambda: box.copy(buffer.touch(), None, skip),
+                lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
+            )
+
+
+@lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
+def _store_unless_done(ctx: Context, op: Op) -> None:
+    with ctx.b.when(~ctx.delivered[op]) if op in ctx.delivered else contextlib.nullcontext():
+        _store(ctx, op)
+
+
+def _store(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
+    value = _stored_value(op)
+    tile = ctx.tile(value)
+    if box := view_box(ctx, op, value):
+        _store_box(ctx, op, tile, box, ctx.b.const("i1", 1), None)
+    elif not (access := access_of(ctx, op, value)).bits:
+        access.store_one((), tile)
+    elif found := access.whole_box():
+        _store_box(ctx, op, tile, *found, lambda data: access.by_elements(data, None))
+    else:
+        copy = ctx.new_tile(tile.element, tile.bits) if reads_late(ctx, tile) else None
+        access.by_rows(materialize(ctx, tile, copy) if copy else in_dense_buffer(ctx, tile), None)
+    ctx.work += 20
+
+
+@lowers("get_global")
+def _get_global(ctx: Context, op: Op) -> None:
+    ctx.set_scalar(op.result, ctx.spans.ranges[op.attrs["name"]][0])
+
+
+@lowers("alloca")
+def _alloca(ctx: Context, op: Op) -> None:
+    """It starts as zeros, so that no result depends on which block the thread ran before."""
+    b, (start, size) = ctx.b, ctx.spans.ranges[op]
+    args = [start.cast("inttoptr", "ptr"), b.const("i8", 0), size, b.const("i1", 0)]
+    b.call("llvm.memset.p0.i64", "void", args)
+    ctx.work += size.known // 32
+    ctx.set_scalar(op.result, start)
+
+
+@lowers("memory_fence_alias_tko")
+def _fence(ctx: Context, op: Op) -> None:
+    ctx.b.do("fence seq_cst")

@@ -1,0 +1,96 @@
+"""Rules for atomic updates: as if by one transaction for each element, in row-major order."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+
+from tilejit.ir import types as t
+from tilejit.ir.nodes import Op
+from tilejit.lowering.codegen.core.context import Context, lowers
+from tilejit.lowering.codegen.core.loops import define, materialize, sweep, with_lanes
+from tilejit.lowering.codegen.memory.access import access_of
+from tilejit.lowering.codegen.memory.pointers import Access
+from tilejit.lowering.codegen.memory.transactions import added, transact
+from tilejit.lowering.codegen.memory.views import check_inbounds
+from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.tiles.lazy import Tile, is_computed
+from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import from_bits
+
+_ATOMIC_WORK = 20
+
+
+def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
+    if not element.is_float or mode == "xchg":
+        return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
+    change = functools.partial(added, value=value, element=element)
+    return transact(pointer, value.kind, 1, change, ordering)
+
+
+def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
+    """Adds to a whole box several elements at a time. True if that could not be done."""
+    b, element, bits = ctx.b, values.element, access.bits
+    piece = 16 if b.target.has("cx16") else 8  # bytes
+    across = log2(piece // element.bytes)
+    found = access.box(with_lanes(bits, range(bits)), bits) if 0 < across < bits else None
+    if not found or list(found[0].axes[0].bits[:across]) != list(range(across)):
+        return None
+    b.note("vector-atomics")
+    box, starts = found[0], found[0].origin
+    for axis in box.axes[1:]:
+        starts |= axis.stride.value(b)
+    usable = found[1] & box.is_whole() & (starts & piece - 1).eq(0)
+    with b.when(usable):
+        memory = Stored(
+            box.origin.cast("inttoptr", "ptr"), element, box.strides(usable.like(1)), ()
+        )
+        start = with_lanes(bits, range(across))
+        with sweep(ctx, start, range(across, bits), [memory, values]) as index:
+            value = values.vector(index, 1 << across)
+            change = functools.partial(added, value=value, element=element)
+            transact(memory.address(index), value.kind, value.lanes, change, access.ordering)
+    return ~usable
+
+
+@lowers("atomic_rmw_tko", "atomic_cas_tko", "atomic_red_view_tko", "multimem_reduce_view_tko")
+def _atomic(ctx: Context, op: Op) -> None:
+    check_inbounds(ctx, op)
+    b, data = (
+        ctx.b,
+        next(op[name] for name in ("arg", "val", "value", "tile") if name in op.operands),
+    )
+    access, values, element = access_of(ctx, op, data), ctx.tile(data), data.element
+    if is_computed(values):
+        values = materialize(ctx, values)
+    expected = ctx.tile(op["cmp"]) if "cmp" in op.operands else None
+    wanted = len(op.results) > 1 and bool(ctx.plan.users[op.result])
+    results = ctx.new_tile(element, access.bits) if wanted else None
+    tiles = [access.addresses, access.mask, values]
+    tally, start = ctx.tallies.get(op), with_lanes(access.bits, ())
+    mode, is_left = op.attrs.get("mode") or op.attrs.get("reduction", ""), None
+    b.note("batch-atomics", op in ctx.backlogs)
+    if tally:
+        b.note("privatize-atomics")
+        is_left = tally.add(ctx, *tiles)
+    elif mode in ("add", "addf") and not wanted:
+        is_left = _add_adjacent(ctx, access, values)
+    needed = contextlib.nullcontext() if is_left is None else b.when(is_left, rarely=True)
+    with needed, sweep(ctx, start, range(access.bits), tiles) as index:
+        old = b.variable(expected.at(index, 1) if expected else from_bits(b, 0, element))
+        left = ~tally.holds(access.addresses.at(index, 1)) if tally else b.const("i1", 1)
+        with b.when(access.mask.at(index, 1) & left):
+            pointer, value = access.pointer(index), values.at(index, 1)
+            if expected:
+                found = pointer.exchange_if(old.get().as_int(), value.as_int(), access.ordering)
+                old.set(found.bitcast(value.kind))
+            elif op in ctx.backlogs:
+                ctx.backlogs[op].add(pointer, value)
+            else:
+                old.set(_update(pointer, mode, value, element, access.ordering))
+        if results:
+            results.put(index, old.get())
+        ctx.work += _ATOMIC_WORK
+    if results:
+        define(ctx, op.result, results)

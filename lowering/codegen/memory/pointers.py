@@ -1,0 +1,185 @@
+"""Loads and stores through tiles of pointers: as one box, a box for each row, or one by one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tilejit.ir import types as t
+from tilejit.ir.effects import writes
+from tilejit.ir.nodes import Op
+from tilejit.lowering import abi
+from tilejit.lowering.codegen.core.context import Context
+from tilejit.lowering.codegen.core.loops import sweep, with_lanes
+from tilejit.lowering.codegen.memory.boxes import Axis, Box
+from tilejit.lowering.codegen.tiles.affine import Analysis
+from tilejit.lowering.codegen.tiles.index import NOTHING, Index, axis_bits, runs
+from tilejit.lowering.codegen.tiles.lazy import Tile
+from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stored
+
+ORDERINGS = {"weak": "", "relaxed": "monotonic"}
+_SHORTEST_ROW_BITS = 3
+_COPIED_AT_ONCE = 8  # vectors
+_PREFETCHED_BYTES = 512  # of each row; the CPU then follows the rest
+
+
+def ordering_of(op: Op) -> str:
+    name = op.attrs["memory_ordering_semantics"]
+    return str(ORDERINGS.get(name, name))
+
+
+class Access:
+    """One memory op, as a tile of addresses and a mask."""
+
+    def __init__(self, ctx: Context, op: Op, addresses: Tile, mask: Tile, type: t.TileType) -> None:
+        self.ctx, self.op, self.addresses, self.mask = ctx, op, addresses, mask
+        self.shape, self.element, self.bits = type.shape, type.element, addresses.bits
+        self.ordering = ordering_of(op)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its elements may move together, in any order."""
+        return self.bits > 0 and not self.ordering and self.element.bits != 4
+
+    def box(self, index: Index, free: int, may_be_loose: bool = False) -> tuple[Box, V] | None:
+        """The box on the lowest `free` bits, and whether it is right and inside its array."""
+        b = self.ctx.b
+        analysis = Analysis(b, free, may_be_loose)
+        address, mask = analysis.affine(self.addresses, index), analysis.box(self.mask, index)
+        if address is None or mask is None or (writes(self.op) and NOTHING in address.strides):
+            return None
+        cuts = {bits.start for bits in axis_bits(self.shape) if bits.start < free}
+        cuts -= {n for limit in mask.limits for n in limit.bits[1:]}
+        cuts |= {group[0] for group in runs(range(free), address.strides)}
+        cuts |= {n for limit in mask.limits for n in (limit.bits[0], limit.bits[-1] + 1)}
+        edges = sorted({*cuts, free})
+        groups = [list(range(low, high)) for low, high in itertools.pairwise(edges)]
+        if any(limit.bits not in groups for limit in mask.limits):
+            return None
+        axes = []
+        for group in reversed(groups):
+            low, high = b.i64(0), b.i64(1 << len(group))
+            for limit in mask.limits:
+                if limit.bits == group:
+                    low = low if limit.low is None else low.intrinsic("smax", limit.low)
+                    high = high if limit.high is None else high.intrinsic("smin", limit.high)
+            axes.append(Axis(group, address.strides[group[0]], low.intrinsic("smin", high), high))
+        box = Box(address.base, axes, mask.uniform, self.element)
+        origins = self.ctx.effects.origins_of(self.op)
+        inside = self.ctx.spans.holds(origins, *box.hull(), writes(self.op))
+        if writes(self.op):  # a box is not written in lane order, and the last duplicate must win
+            inside &= box.is_nested()
+        b.note(
+            "speculative-load"
+            if may_be_loose
+            else "affine-pointers"
+            if free == self.bits
+            else "row-pointers"
+        )
+        return box, address.guard & mask.guard & (inside | ~box.present)
+
+    def whole_box(self) -> tuple[Box, V] | None:
+        return (
+            self.box(with_lanes(self.bits, range(self.bits)), self.bits) if self.is_plain else None
+        )
+
+    def loose_box(self) -> tuple[Box, V] | None:
+        """A box around a load's lanes. Reading the others is harmless once it is known to fit."""
+        index = with_lanes(self.bits, range(self.bits))
+        return (
+            self.box(index, self.bits, True) if self.is_plain and self.ctx.options.checked else None
+        )
+
+    def by_rows(self, data: Stored, padding: V | None) -> None:
+        """Fill `data`, which is dense; or, with no `padding`, store it."""
+        free = next((len(bits) for bits in reversed(axis_bits(self.shape)) if bits), 0)
+        if not self.is_plain or not _SHORTEST_ROW_BITS <= free < self.bits:
+            self.by_elements(data, padding)
+            return
+        tiles = [self.addresses, self.mask, data]
+        self._prefetch_rows(free)
+        with sweep(
+            self.ctx, with_lanes(self.bits, range(free)), range(free, self.bits), tiles
+        ) as row:
+
+            def slowly() -> None:
+                self.by_elements(data, padding, row, range(free))
+
+            found = self.box(row, free)
+            if found is None or len(found[0].axes) > 1:
+                slowly()
+                return
+            b, (box, usable), near = self.ctx.b, found, data.address(row)
+            b.either(
+                usable & box.is_whole(),
+                lambda: _copy_whole_row(box, near, loading=padding is not None),
+                lambda: b.either(usable, lambda: box.copy(near, padding), slowly),
+            )
+
+    def _prefetch_rows(self, free: int) -> None:
+        """Ask for the start of every row first, so that their cache misses overlap."""
+        size = min(self.element.bytes << free, _PREFETCHED_BYTES)
+        rows = range(free, self.bits)
+        cache = self.ctx.b.target.habits.best_cache
+        with sweep(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
+            start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
+            for offset in range(0, size, 64):
+                self.ctx.b.prefetch(start.offset(offset), locality=cache)
+
+    def by_elements(
+        self,
+        data: Stored,
+        padding: V | None,
+        start: Index | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> None:
+        start = start or with_lanes(self.bits, ())
+        tiles = [self.addresses, self.mask, data]
+        with sweep(self.ctx, start, positions or range(self.bits), tiles) as index:
+            if padding is None:
+                self.store_one(index, data)
+            else:
+                data.put(index, self.load_one(index, padding))
+
+    def pointer(self, index: Index) -> V:
+        """One element's checked address. Only for a lane that is not masked off."""
+        address = self.addresses.at(index, 1) >> (self.element.bits == 4)
+        self.ctx.spans.check(self.op, address, self.element.bytes)
+        if self.ordering and self.ctx.options.checked:
+            crooked = (address & self.element.bytes - 1).ne(0)
+            self.ctx.fail_if(crooked, self.op, abi.MISALIGNED, address)
+        return address.cast("inttoptr", "ptr")
+
+    def _nibble_shift(self, index: Index) -> V:
+        return (self.addresses.at(index, 1) & 1).resize("i8") * 4
+
+    def load_one(self, index: Index, padding: V) -> V:
+        result = self.ctx.b.variable(padding)
+        with self.ctx.b.when(self.mask.at(index, 1)):
+            value = self.pointer(index).load(stored_kind(self.element), ordering=self.ordering)
+            if self.element.bits == 4:
+                value = value >> self._nibble_shift(index) & 15
+            result.set(from_stored(value, self.element))
+        return result.get()
+
+    def store_one(self, index: Index, data: Tile) -> None:
+        with self.ctx.b.when(self.mask.at(index, 1)):
+            pointer, value = self.pointer(index), to_stored(data.at(index, 1))
+            if self.element.bits == 4:  # another block may own the other half of the byte
+                shift = self._nibble_shift(index)
+                pointer.update("and", ~(value.like(15) << shift))
+                pointer.update("or", value << shift)
+            else:
+                pointer.store(value, self.ordering)
+
+
+def _copy_whole_row(box: Box, near: V, loading: bool) -> None:
+    """With few instructions, so that the misses of several rows overlap."""
+    b, far = box.b, box.origin.cast("inttoptr", "ptr")
+    size = box.axes[0].size * box.element.bytes
+    step = min(size, _COPIED_AT_ONCE * b.target.vector_bytes)
+    source, target = (far, near) if loading else (near, far)
+    with b.loop(size, step=step) as offset:
+        target.offset(offset).store(source.offset(offset).load("i64", step // 8))

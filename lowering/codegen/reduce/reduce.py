@@ -1,0 +1,258 @@
+"""The rule for `reduce`."""
+
+from __future__ import annotations
+
+import math
+
+from tilejit.ir.nodes import Op
+from tilejit.lowering.analysis.argmax import Contest, contest_of
+from tilejit.lowering.analysis.independence import FOLDED_ROW_BITS, REGISTER
+from tilejit.lowering.codegen.core.context import Context, lowers
+from tilejit.lowering.codegen.core.loops import (
+    CHEAP,
+    define,
+    leaf_strides,
+    materialize,
+    partial_row,
+    row_major,
+    sweep,
+    vector_bits,
+    with_lanes,
+    write,
+)
+from tilejit.lowering.codegen.reduce.combiners import Body, Combiner, Comparison
+from tilejit.lowering.codegen.reduce.tree import pairwise
+from tilejit.lowering.codegen.tiles.index import (
+    NOTHING,
+    ONE,
+    ZERO,
+    Index,
+    axis_bits,
+    lane_bits,
+    log2,
+    placed,
+    variants,
+)
+from tilejit.lowering.codegen.tiles.lazy import Tile, Uniform
+from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
+from tilejit.lowering.codegen.tiles.stored import Spliced, Stored
+from tilejit.lowering.llvmir.builder import Variable
+from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.target.tuning import L2
+
+_LONG_ROW_BITS, _SLAB_BITS, _CONTEST_BITS, _CONTEST_STEP_BITS = 8, 3, 3, 5
+
+
+@lowers("reduce")
+def _reduce(ctx: Context, op: Op) -> None:
+    body, along = Body(ctx, op), axis_bits(op.inputs[0].shape)[op.attrs["dim"]]
+    tiles = [ctx.tile(value) for value in op.inputs]
+    if along:
+        neutral, register = body.neutral(), body.widest
+        many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= FOLDED_ROW_BITS
+        is_long_row = along.start == 0 and len(along) >= register + _CONTEST_BITS and register
+        if is_long_row and (contest := contest_of(op.regions[0], tiles, along)):
+            tiles = [*_compete(ctx, body, contest, [row_major(ctx, tiles[0]), tiles[1]], along)]
+        elif neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _SLAB_BITS:
+            tiles = [_accumulate_slabs(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
+        elif neutral is not None and not many_short_rows:
+            tile = row_major(ctx, tiles[0])
+            quick = body.extremum() is not None and tile.cost <= CHEAP and len(along) > register + 1
+            tiles = [(_extremum if quick else _accumulate)(ctx, body, tile, along, neutral)]
+        else:
+            tiles = list(pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
+    for result, tile in zip(op.results, tiles, strict=True):
+        define(ctx, result, tile)
+
+
+def _compete(
+    ctx: Context, body: Body, contest: Contest, tiles: list[Tile], along: range
+) -> list[Stored]:
+    """Each lane keeps its own winner, and the body then decides among the lanes."""
+    b, across = ctx.b, vector_bits(ctx, tiles[0], along.stop, widest=4)
+    b.note("argmax")
+    # Deciding among the lanes is dear, so a short row gets few.
+    across = min(across, max(body.widest, along.stop - _CONTEST_STEP_BITS))
+    lanes, serial, rows = 1 << across, range(across, along.stop), range(along.stop, tiles[0].bits)
+    finalists, tail = (
+        [ctx.new_tile(x.element, across + len(rows)) for x in tiles],
+        tail_of(tiles[0]),
+    )
+    with sweep(ctx, with_lanes(tiles[0].bits, range(across)), rows, tiles) as outer:
+        leaders = [b.variable(tile.vector(outer, lanes), "leader") for tile in tiles]
+        # A tie goes to the earlier element, so one vector of a padded tail stands for all.
+        is_padded = tail is not None and tail.bits == along.stop
+        count = vectors_before(tail, across, 1) if tail and is_padded else 1 << len(serial)
+        with partial_row(ctx, outer, serial, tiles, count) as index:
+            ctx.streams.offer(index, [*serial, *rows], (tiles[0].cost + 6) * lanes)
+            won = contest.is_won_by(tiles[0].vector(index, lanes), leaders[0].get())
+            for leader, tile in zip(leaders, tiles, strict=True):
+                leader.set(won.select(tile.vector(index, lanes), leader.get()))
+        for finalist, leader in zip(finalists, leaders, strict=True):
+            finalist.put((*lane_bits(across), *outer[along.stop :]), leader.get())
+    return pairwise(ctx, body, finalists, range(across))
+
+
+def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Stored:
+    """A bare comparison, one instruction, can only be wrong if it gives zero or its start."""
+    b, larger = ctx.b, body.extremum()
+    b.note("bare-extremum")
+    start = neutral.like(-math.inf if larger else math.inf)
+    result = _accumulate(ctx, Comparison(body.widest, bool(larger)), tile, along, start)
+    doubtful, across = b.variable(b.const("i1", 0)), min(result.bits, body.widest)
+    everywhere = with_lanes(result.bits, range(across))
+    with sweep(ctx, everywhere, range(across, result.bits), [result]) as index:
+        value = result.vector(index, 1 << across)
+        doubtful.set(doubtful.get() | (value.eq(0) | value.eq(start)).any())
+    work = ctx.work
+    with b.when(doubtful.get(), rarely=True), ctx.streams.within(result):
+        write(ctx, _accumulate(ctx, body, tile, along, neutral, widest=1), result)
+    ctx.work = work
+    return result
+
+
+def _accumulate(
+    ctx: Context, body: Combiner, tile: Tile, along: range, neutral: V, widest: int = 4
+) -> Stored:
+    """Keep a running value in each lane, then fold the lanes that lie along the axis."""
+    summed, kept = _lane_bits(ctx, body, tile, along, widest)
+    # A costly tile comes in narrower vectors. They take turns, so the order is a cheap tile's.
+    across = min(summed, vector_bits(ctx, tile, along.stop, widest))
+    turns, kept = 1 << summed - across if summed > along.start else 1, min(kept, across)
+    rows, columns, tail = range(along.stop, tile.bits), range(across, along.start), tail_of(tile)
+    partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
+
+    def add(vector: V) -> None:
+        first, *others = (total.get() for total in totals)
+        for total, value in zip(totals, [*others, *body([first], [vector])], strict=True):
+            total.set(value)
+
+    with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
+        serial, lanes = range(max(across, along.start), along.stop), 1 << across
+        totals = [ctx.b.variable(neutral.splat(lanes), "total") for _ in range(turns)]
+        if tail and along == range(tail.bits):
+            count, last = vectors_before(tail, across, 1), Variable(ctx.b, neutral.kind, lanes)
+            steps = partial_row(ctx, outer, serial, [tile], count)
+        else:
+            last, steps = None, sweep(ctx, outer, serial, [tile])
+        with steps as index:
+            ctx.streams.offer(index, [*serial, *columns, *rows], (tile.cost + 1) * lanes)
+            add(tile.vector(index, lanes))
+            if last:
+                last.set(tile.vector(index, lanes))
+        if last:
+            with ctx.b.loop(1 << len(serial), count):
+                add(last.get())
+        value = _folded(body, ctx.b.concatenate([total.get() for total in totals]), kept)
+        partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)
+    if kept > along.start:
+        return pairwise(ctx, body, [partial], range(along.start, kept))[0]
+    return partial
+
+
+def _lane_bits(
+    ctx: Context, body: Combiner, tile: Tile, along: range, widest: int = 4
+) -> tuple[int, int]:
+    """Of the running value, and of what is left of it for `pairwise`."""
+    across = min(along.stop, log2(ctx.b.target.lanes * widest))
+    if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
+        across = min(across, along.start)
+    # With many rows, folding them together takes far fewer shuffles than one at a time.
+    has_many_rows = tile.bits - along.stop >= FOLDED_ROW_BITS
+    return across, min(across, max(along.start, body.widest if has_many_rows else 0))
+
+
+def _folded(body: Combiner, value: V, kept: int) -> V:
+    while value.lanes > 1 << kept:
+        # Whole registers first, which needs no shuffle; then neighbours, as a GPU does.
+        bit = value.lanes >> 1 if value.lanes > 1 << max(kept, 2) else 1 << kept
+        halves = ([n for n in range(value.lanes) if n & bit == side] for side in (0, bit))
+        (value,) = body(*([value.shuffle(half)] for half in halves))
+    return value
+
+
+class RowByRow:
+    """Reduces each row while it is still in registers, in the order that `_accumulate` takes."""
+
+    def __init__(self, ctx: Context, op: Op, stored: Stored) -> None:
+        """`stored` is the buffer that the rows would otherwise go to."""
+        self.ctx, self.op, self.body = ctx, op, Body(ctx, op)
+        self.along = axis_bits(op.inputs[0].shape)[-1]
+        self.across, self.kept = _lane_bits(ctx, self.body, stored, self.along)
+        self.partial = ctx.new_tile(stored.element, self.kept + stored.bits - self.along.stop)
+
+    @staticmethod
+    def suits(ctx: Context, op: Op) -> bool:
+        if op.name != "reduce" or op in ctx.plan.dead:
+            return False
+        shape = op.inputs[0].shape
+        is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.target.lanes
+        return is_along_rows and Body(ctx, op).neutral() is not None
+
+    def start_row(self) -> None:
+        neutral = self.body.neutral()
+        assert neutral is not None
+        self.total = self.ctx.b.variable(neutral.splat(1 << self.across), "total")
+
+    def take(self, vectors: list[V]) -> None:
+        count = (1 << self.across) // vectors[0].lanes
+        for first in range(0, len(vectors), count):
+            terms = self.ctx.b.concatenate(vectors[first : first + count])
+            self.total.set(self.body([self.total.get()], [terms])[0])
+
+    def end_row(self, row: Index) -> None:
+        place = (*lane_bits(self.kept), *row[self.along.stop :])
+        self.partial.put(place, _folded(self.body, self.total.get(), self.kept))
+
+    def finish(self) -> None:
+        (result,) = pairwise(self.ctx, self.body, [self.partial], range(self.kept))
+        define(self.ctx, self.op.result, result)
+        self.ctx.done.add(self.op)
+
+
+def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
+    """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
+    b, slab = ctx.b, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
+    b.note("reduce-down-rows")
+    is_led = bool(slab and b.target.habits.in_flight)  # a line of each row in turn, prefetched
+    across = vector_bits(ctx, tile, along.start, widest=1 if is_led else 4)
+    lanes, totals = 1 << across, ctx.new_tile(tile.element, tile.bits - len(along))
+    write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
+    rest = [n for n in range(across, tile.bits) if n not in slab]
+    with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile], slab) as index:
+        rows = next((leaf for leaf, _ in tile.leaves(index) if isinstance(leaf, Spliced)), None)
+        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(slab), rows)
+        place = index[: along.start] + index[along.stop :]
+        total = totals.vector(place, lanes)
+        for here in variants(index, slab):
+            if is_led:
+                _fetch_below(tile, here, slab.stop)
+            (total,) = body([total], [tile.vector(here, lanes)])
+            ctx.work += lanes // 8
+        totals.put(place, total)
+    return totals
+
+
+def _fetch_below(tile: Tile, index: Index, bit: int) -> None:
+    """What lies a step of `bit` further on in the caller's memory, in this tile or the next."""
+    steps = {leaf: strides[bit] for leaf, strides in leaf_strides(tile)}
+    for leaf, at in tile.leaves(index):
+        if isinstance(leaf, Spliced) and steps[leaf] != NOTHING:
+            tile.b.prefetch(leaf.address(at).offset(steps[leaf].value(tile.b)), locality=L2)
+
+
+def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> list[Stored]:
+    """Combine neighbours into new buffers of half the size."""
+    tiles = [
+        materialize(ctx, tile) if tile.cost > 2 * CHEAP else row_major(ctx, tile) for tile in tiles
+    ]
+    bits, across = tiles[0].bits - 1, min(body.widest, tiles[0].bits - 1)
+    others = [n for n in range(bits + 1) if n != along.start]
+    halves = [ctx.new_tile(tile.element, bits) for tile in tiles]
+    with sweep(ctx, with_lanes(bits + 1, others[:across]), others[across:], tiles) as index:
+        ctx.streams.offer(index, others[across:], 8 * len(tiles) << across)
+        sides = (placed(index, [along.start], [side]) for side in (ZERO, ONE))
+        values = body(*([tile.vector(side, 1 << across) for tile in tiles] for side in sides))
+        for half, value in zip(halves, values, strict=True):
+            half.put(tuple(index[n] for n in others), value)
+    return halves

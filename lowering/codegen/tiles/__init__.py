@@ -1,0 +1,1 @@
+"""Lazy tiles, their indices and their buffers."""

@@ -1,0 +1,1 @@
+"""The thread pool, the launcher and the C library, in LLVM IR."""

@@ -1,0 +1,1 @@
+"""From Tile IR to Tile IR. pipeline.py has their order."""

@@ -1,0 +1,1 @@
+"""Chooses a strategy for each op, and emits nothing."""

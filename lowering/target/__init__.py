@@ -1,0 +1,1 @@
+"""The CPU that code is written for."""

@@ -1,0 +1,86 @@
+"""What the lowering needs to know about the CPU that it writes code for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilejit.lowering.target import tuning as habits
+
+# Starts a module whose time goes to long products. Their loops need no tuning from LLVM.
+MOSTLY_PRODUCTS = "; mostly matrix products\n"
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str  # LLVM's list, such as "+avx2,+fma,-avx512f"
+
+    def has(self, feature: str) -> bool:
+        return f",+{feature}," in f",{self.features},"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_amd(self) -> bool:
+        return self.has("sse4a")
+
+    @property
+    def avx512(self) -> bool:
+        return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
+
+    @property
+    def habits(self) -> habits.Habits:
+        if not self.is_amd:
+            if self.has("avx512fp16"):
+                return habits.SAPPHIRE_RAPIDS
+            if self.has("avx512vbmi2"):
+                return habits.ICE_LAKE
+            return habits.SKYLAKE if self.avx512 else habits.OTHERS
+        if self.cpu == "znver5" or self.has("avx512vp2intersect"):
+            return habits.ZEN5
+        return habits.ZEN4 if self.avx512 else habits.ZEN3
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.avx512 else 32 if self.has("avx2") else 16
+
+    @property
+    def lanes(self) -> int:
+        """How many f32 values a register holds."""
+        return self.vector_bytes // 4
+
+    @property
+    def fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
+    @property
+    def converts_f16(self) -> bool:
+        """Whether an instruction converts between f16 and f32."""
+        return not self.is_x86 or self.has("f16c")
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        return self.has("avx512vnni") if self.avx512 else self.has("avxvnni") and self.has("avx2")
+
+    @property
+    def multiplies_bf16(self) -> bool:
+        """Only where that is known to be faster than multiplying in f32, which is on AMD's."""
+        return self.avx512 and self.has("avx512bf16") and self.is_amd
+
+    @property
+    def has_amx(self) -> bool:
+        return self.avx512 and all(self.has(f"amx-{part}") for part in ("tile", "int8", "bf16"))
+
+    def without_amx(self) -> Target:
+        return self._replace(features=self.features.replace("+amx-", "-amx-"))
+
+    @property
+    def register_block(self) -> tuple[int, int]:
+        """Rows, and vectors in each, of the part of a product that stays in registers."""
+        if self.avx512:
+            return 6, 4  # 24 sums, 4 vectors of B and one of A, in 32 registers
+        if not self.is_x86:
+            return 4, 4
+        return (6, 2) if self.fma else (4, 2)  # with no FMA the product needs a register too

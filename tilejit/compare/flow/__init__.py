@@ -1,0 +1,1 @@
+"""Compares two kernels by their data flow."""

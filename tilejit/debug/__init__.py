@@ -1,0 +1,1 @@
+"""Deep checks and traces, on top of the interpreter."""

@@ -1,0 +1,1 @@
+"""The pretend GPU that torch and CuPy see."""

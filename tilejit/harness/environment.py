@@ -1,0 +1,49 @@
+"""What `tilejit info` and `tilejit cache` say about this installation."""
+
+from __future__ import annotations
+
+import platform
+
+import tilejit
+from tilejit import settings
+from tilejit.errors import counted
+from tilejit.runtime.jit import cache
+
+
+def _installed(distribution: str) -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def describe() -> dict[str, str]:
+    from tilejit.runtime.jit import llvm
+
+    target = llvm.runnable_target(settings.cpu())
+    return {
+        "tilejit": tilejit.__version__,
+        "python": platform.python_version(),
+        **{name: _installed(name) for name in ("numpy", "llvmlite", "cuda-tile")},
+        "llvm": llvm.version(),
+        "target": target.triple,
+        "cpu": target.cpu,
+        "vectors": f"{target.vector_bytes * 8} bits, {'with' if target.fma else 'without'} FMA",
+        "threads": str(settings.num_threads()),
+        "engine": settings.engine(),
+        "check": settings.check(),
+        "cache": describe_cache(),
+    }
+
+
+def describe_cache() -> str:
+    if refusal := cache.refusal():
+        return f"{settings.cache_dir()}: {refusal}"
+    entries, size = cache.usage()
+    return f"{settings.cache_dir()}: {counted(entries, 'file')}, {size / (1 << 20):.1f} MiB"
+
+
+def clear_cache() -> str:
+    return f"{settings.cache_dir()}: removed {counted(cache.clear(), 'file')}"

@@ -1,0 +1,1 @@
+"""From a launch to the variant of a kernel that runs it."""
