@@ -130,7 +130,7 @@ def peak_memory(threads: int, effort: Effort) -> Iterator[Verdict]:
     if platform.system() == "Linux":
         count = {"TILEJIT_NUM_THREADS": str(threads)}
         usual, tenfold = (_fresh("matmul_memory", n, **count) for n in (8192, 81920))
-        allowed = (limits.PANEL_CACHE_BYTES >> 20) + ARENA_MIB * threads
+        allowed = (limits.PACK_CACHE_BYTES >> 20) + ARENA_MIB * threads
         what = "peak memory beyond the arrays, matmul with a 1280 MiB operand"
         detail = f"{usual:.0f} MiB with a tenth of the data"
         yield Verdict(what, tenfold, at_most=allowed, unit=" MiB", detail=detail)

@@ -43,7 +43,7 @@ class Needs(NamedTuple):
     arena_bytes: int
     block_work: int  # rough cycles, with each loop counted once
     spins: bool  # a block may wait for another
-    uses_panels: bool
+    uses_pack_cache: bool
     has_allocas: bool  # then each thread needs an empty span, from `scratch_span` on
 
     def most_threads(self, threads: int) -> int:
@@ -114,22 +114,22 @@ SPAN = Layout("start length writable")
 FAULT = "fault serial fault_block a b c"
 
 # One launch, shared by its threads. Blocks from `limit` on must not run, or must stop. In a kernel
-# that spins, `printer` is a lock, which holds its owner's seat plus one. residency.py has the rest.
+# that spins, `printer` is a lock, which holds its owner's index plus one. residency.py has the rest.
 JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
-    largest_chunk spins *panels panel_bytes epoch *host *shares share_count
-    | done | limit reused | panels_used | lock {FAULT}
-    | printer done_before extras extra_seats extras_running *extra_handles *write |
+    largest_chunk spins *packs pack_bytes epoch *host *ranges range_count
+    | done | limit reused | packs_used | lock {FAULT}
+    | printer done_before extras extra_indices extras_running *extra_handles *write |
 """)
 
 # `poll(thread)` is called now and then, and `write(thread, text, length)` prints. `spun` counts
 # trips of the loops that may wait.
-THREAD = Layout(f"*job *arena arena_bytes seat home budget block spun *poll *write {FAULT} |")
+THREAD = Layout(f"*job *arena arena_bytes index home budget block spun *poll *write {FAULT} |")
 
 # The rest is between the JIT's launcher and Python.
 LAUNCH = "tilejit_launch"
 PLAN = Layout("""
-    *pool *entry *panels panel_bytes value_count span_count scratch_span threads arena_bytes
+    *pool *entry *packs pack_bytes value_count span_count scratch_span threads arena_bytes
     smallest_chunk largest_chunk spins blocks_to_share blocks_to_share_awake cuts
 """)  # each block of the grid is 2^cuts of the job's
 TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1

@@ -13,10 +13,12 @@ from test_dot_instructions import BF16, HOST, long_product, random_bytes, whole_
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 from tilejit.runtime.aot import export  # noqa: E402
-from tilejit.runtime.jit import compile as builds  # noqa: E402
-from tilejit.runtime.jit import llvm  # noqa: E402
+from tilejit.runtime.jit import (
+    compile,
+    llvm,
+)
 from tilejit.system.cpu import may_use_amx  # noqa: E402
 
 Int = ct.Constant[int]
@@ -28,7 +30,7 @@ needs_amx = pytest.mark.skipif(not HAS_AMX, reason="this machine has no AMX")
 @pytest.fixture(params=["host"] * HAS_AMX + [AMX_IMITATOR] * HOST.has("avx2"))
 def amx(request, monkeypatch):
     monkeypatch.setenv("TILEJIT_CPU", request.param)
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
 
 
 @ct.kernel
@@ -123,7 +125,7 @@ def test_a_sum_of_negative_zeros_keeps_its_sign(amx):
 
 @needs_amx
 def test_a_process_that_is_refused_amx_does_without(monkeypatch, tmp_path):
-    monkeypatch.setattr(builds, "may_use_amx", lambda: False)
+    monkeypatch.setattr(compile, "may_use_amx", lambda: False)
     monkeypatch.setenv("TILEJIT_DUMP_DIR", str(tmp_path))
     a, b = random_bytes((64, 256), np.int8), random_bytes((256, 32), np.int8)
     out = np.zeros((64, 32), np.int32)
@@ -161,7 +163,7 @@ def test_exported_code_needs_no_permission(monkeypatch, tmp_path):
     x, listings = np.zeros((256, 256), np.int8), []
     kernel = bind_kernel(long_product, (x, x, x.astype(np.int32), 128, 128, 64, True))[0]
     cpu = "sapphirerapids", "x86_64-linux-gnu"
-    assert kernel.variants.listing("asm", llvm.find_target(*cpu)).count("tdpbssd") == 4
+    assert kernel.variants.listing("asm", llvm.find_machine(*cpu)).count("tdpbssd") == 4
     monkeypatch.setattr(llvm, "object_code", lambda *a: listings.append(llvm.assembly(*a)) or b"")
     export(kernel.module, str(tmp_path / "product.o"), None, *cpu)
     assert "vpdpbusd" in listings[0] and "tmm" not in listings[0]

@@ -99,7 +99,7 @@ def test_a_shared_library_multiplies_on_threads(tmp_path, overlap):
         continue %p : tile<32x32xf32>
       }}
       store_view_tko weak %r, %vc[%i, %j] : tile<32x32xf32>, {tiles}, tile<i32> -> token
-    }}"""
+    }}"""  # noqa: E501
     export(tilejit.parse(text), str(tmp_path / "product.so"))
     launch = ctypes.CDLL(str(tmp_path / "product.so")).product_launch
     for seed in range(2):  # the second launch must not see the first one's packed tiles

@@ -16,8 +16,7 @@ from cutile_kernels import add_up, axpb, copy, copy_2d, ct, fresh, put, put_cons
 
 import tilejit
 import tilejit.cpu
-from tilejit.cutile import frontend, launcher, repeats, versions
-from tilejit.cutile import real_gpu as gpu
+from tilejit.cutile import frontend, launcher, real_gpu, repeats, versions
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
@@ -395,17 +394,19 @@ class OnGpu:
 
 
 def test_a_gpu_array_without_a_driver_is_refused(monkeypatch):
-    monkeypatch.setattr(gpu, "has_driver", lambda: False)
+    monkeypatch.setattr(real_gpu, "has_driver", lambda: False)
     with pytest.raises(ValueError, match="argument 'x' is in GPU memory"):
         ct.launch(None, (1,), copy, (OnGpu(), X))
 
 
 def test_a_gpu_array_goes_to_the_original_launcher_and_compiler(monkeypatch):
     calls, args = [], (X, OnGpu())
-    monkeypatch.setattr(gpu, "has_driver", lambda: True)
-    monkeypatch.setitem(gpu.originals, "_compile", lambda *_: "cubin")
+    monkeypatch.setattr(real_gpu, "has_driver", lambda: True)
+    monkeypatch.setitem(real_gpu.originals, "_compile", lambda *_: "cubin")
     monkeypatch.setitem(
-        gpu.originals, "launch", lambda *call: calls.append((*call, call[2]._compile(None, None)))
+        real_gpu.originals,
+        "launch",
+        lambda *call: calls.append((*call, call[2]._compile(None, None))),
     )
     ct.launch("stream", (1,), copy, args)
     assert calls == [("stream", (1,), copy, args, "cubin")]
@@ -415,7 +416,7 @@ def test_disable_restores_cuda_tile():
     most = ct.tune._tune._MAX_REPEATS
     tilejit.cpu.disable()
     try:
-        assert ct.launch is ct._cext.launch is gpu.originals["launch"] is not launcher.launch
+        assert ct.launch is ct._cext.launch is real_gpu.originals["launch"] is not launcher.launch
         assert ct.kernel._compile.__module__ == "cuda.tile._execution"
         assert most < ct.tune._tune._MAX_REPEATS
         out = np.zeros(1, np.int32)

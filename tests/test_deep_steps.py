@@ -11,7 +11,7 @@ from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering.analysis.uses import Plan  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 from tilejit.lowering.passes.unroll_k import product_loops  # noqa: E402
 from tilejit.runtime.specialize.products import Products  # noqa: E402
 
@@ -45,7 +45,7 @@ def product(a, b, out, steps, FIRST: Int, K: Int, FORM: ct.Constant[str]):
 
 def results(monkeypatch, a, b, initial, *more):
     """As written, with deeper steps, and from the interpreter."""
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     found = []
     for engine, depth in [("jit", 0), ("jit", 128), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)

@@ -8,7 +8,7 @@ ct = pytest.importorskip("cuda.tile")
 from test_fast_paths import check, whole_numbers  # noqa: E402
 
 import tilejit  # noqa: E402
-from tilejit.lowering.codegen.gemm import epilogue as deliveries  # noqa: E402
+from tilejit.lowering.codegen.gemm import epilogue  # noqa: E402
 
 Text = ct.Constant[str]
 ZERO = ct.PaddingMode.ZERO
@@ -17,10 +17,10 @@ ZERO = ct.PaddingMode.ZERO
 @pytest.fixture
 def shapes(monkeypatch):
     """Of the products that get compiled."""
-    seen, suited = [], deliveries.Delivery.suited
+    seen, suited = [], epilogue.Delivery.suited
     monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
     monkeypatch.setattr(
-        deliveries.Delivery, "suited", lambda *args: seen.append(suited(*args)) or seen[-1]
+        epilogue.Delivery, "suited", lambda *args: seen.append(suited(*args)) or seen[-1]
     )
     return seen
 

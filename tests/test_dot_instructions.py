@@ -16,15 +16,15 @@ import tilejit.cpu  # noqa: E402, F401
 from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering.codegen.gemm import packing  # noqa: E402
-from tilejit.lowering.target import tuning as habits  # noqa: E402
-from tilejit.runtime.jit.llvm import find_target  # noqa: E402
+from tilejit.lowering.target import tuning  # noqa: E402
+from tilejit.runtime.jit.llvm import find_machine  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
 BF16 = ml_dtypes.bfloat16
 I32 = np.iinfo(np.int32)
 MOST_INTERPRETED_STEPS = 10_000  # of a longer launch, the interpreter takes one row of blocks
-HOST = find_target()
+HOST = find_machine()
 CPUS = ["host", *["alderlake", "x86-64-v3", *IMITATORS] * HOST.has("avx2")]
 CPUS += ["x86-64-v4"] * HOST.avx512 + ["icelake-server"] * HOST.has_amx
 
@@ -134,7 +134,7 @@ WIDTHS = [(200, 64), (30, 32)]  # of B and its tiles: with AVX2, only a narrow B
 @pytest.fixture
 def zen4_product(monkeypatch):
     """`long_product`, compiled afresh with the habits under which A is read where it lies."""
-    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", habits.ZEN4)
+    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", tuning.ZEN4)
     monkeypatch.setattr("tilejit.runtime.jit.cache.fetch", lambda key: None)
     monkeypatch.setattr("tilejit.runtime.jit.cache.store", lambda *entry: None)
     frontend._read.cache_clear()
@@ -184,6 +184,6 @@ def test_one_tiny_element_changes_no_other_row():
 def test_the_instructions_are_used(cpu, dtype, sums, instruction):
     x = np.zeros((256, 256), dtype)
     kernel = bind_kernel(long_product, (x, x, x.astype(sums), 128, 128, 64, True))[0]
-    assert kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu")).count(
+    assert kernel.variants.listing("asm", find_machine(cpu, "x86_64-linux-gnu")).count(
         instruction
     ) >= (24 if cpu == "haswell" else 48)

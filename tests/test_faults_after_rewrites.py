@@ -7,7 +7,7 @@ ct = pytest.importorskip("cuda.tile")
 from cutile_kernels import since  # noqa: E402
 
 import tilejit.cpu  # noqa: E402
-from tilejit.runtime.specialize import reporting as observers  # noqa: E402
+from tilejit.runtime.specialize import reporting  # noqa: E402
 
 ZERO = ct.PaddingMode.ZERO
 
@@ -64,7 +64,7 @@ REWRITES = {
 
 
 def failure(kernel, grid, *args):
-    with pytest.raises(tilejit.KernelError) as caught, observers.optimizations() as used:
+    with pytest.raises(tilejit.KernelError) as caught, reporting.optimizations() as used:
         ct.launch(None, grid, kernel, args)
     return caught.value, used
 
@@ -131,7 +131,7 @@ def test_unchecked_tiles_that_fit_are_optimised_until_a_repeat_does_not(
 ):
     kernel, x = ct.kernel(function), np.ones((512, 256), np.float32)
     y = np.zeros_like(x)
-    with observers.optimizations() as used:
+    with reporting.optimizations() as used:
         ct.launch(None, (32, 4), kernel, (x, y))
     assert used >= {"prove-inbounds", fast_path} and (y == factor).all()
     error, _ = failure(kernel, (33, 4), x, y)

@@ -9,30 +9,30 @@ from test_spills import assembly_for_launch  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering.codegen.gemm import k_loop as long_products  # noqa: E402
-from tilejit.lowering.target import tuning as habits  # noqa: E402
-from tilejit.runtime.jit.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.gemm import k_loop  # noqa: E402
+from tilejit.lowering.target import tuning  # noqa: E402
+from tilejit.runtime.jit.llvm import find_machine  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
-FAMILIES = [each for each in vars(habits).values() if isinstance(each, habits.Habits)]
+FAMILIES = [each for each in vars(habits).values() if isinstance(each, tuning.Habits)]
 
 
 @pytest.mark.parametrize(
     ("cpu", "family"),
     [
-        ("skylake-avx512", habits.SKYLAKE),
-        ("cascadelake", habits.SKYLAKE),
-        ("icelake-server", habits.ICE_LAKE),
-        ("sapphirerapids", habits.SAPPHIRE_RAPIDS),
-        ("haswell", habits.OTHERS),
-        ("znver2", habits.ZEN3),
-        ("znver4", habits.ZEN4),
-        ("znver5", habits.ZEN5),
+        ("skylake-avx512", tuning.SKYLAKE),
+        ("cascadelake", tuning.SKYLAKE),
+        ("icelake-server", tuning.ICE_LAKE),
+        ("sapphirerapids", tuning.SAPPHIRE_RAPIDS),
+        ("haswell", tuning.OTHERS),
+        ("znver2", tuning.ZEN3),
+        ("znver4", tuning.ZEN4),
+        ("znver5", tuning.ZEN5),
     ],
 )
 def test_a_cpu_is_known_by_its_features_alone(cpu, family):
-    assert find_target(cpu, "x86_64-linux-gnu")._replace(cpu="x86-64").habits is family
+    assert find_machine(cpu, "x86_64-linux-gnu")._replace(cpu="x86-64").habits is family
 
 
 def launched(function, grid, args, out):
@@ -155,8 +155,8 @@ def test_a_product(rows, order, dtype, check_families):
 )
 def test_how_much_of_k_goes_through_the_registers_at_a_time(cpu, dtype, depth, monkeypatch):
     shapes = []
-    monkeypatch.setattr(long_products, "multiply", lambda b, shape, *rest: shapes.append(shape))
+    monkeypatch.setattr(k_loop, "multiply", lambda b, shape, *rest: shapes.append(shape))
     a, out = np.zeros((1024, 1024), dtype), np.zeros((1024, 1024), np.float32)
-    target = find_target(cpu, "x86_64-linux-gnu")
+    target = find_machine(cpu, "x86_64-linux-gnu")
     assembly_for_launch(ct.kernel(product), (64, 8, 1), (a, a, out), target, monkeypatch)
     assert {shape.k * shape.depth for shape in shapes} == {depth}

@@ -9,7 +9,7 @@ from tilejit.ir.formats import Directive, split_format
 from tilejit.ir.text.printer import print_module
 
 PARAMETERS = "%p: tile<ptr<i32>>, %i: tile<i32>, %x: tile<f32>, %m: tile<i1>, %t: token"
-P, I, M = "tile<ptr<i32>>", "tile<i32>", "tile<i1>"
+P, I, M = "tile<ptr<i32>>", "tile<i32>", "tile<i1>"  # noqa: E741
 RMW, CAS = "%r, %d = atomic_rmw_tko relaxed device", "%r, %d = atomic_cas_tko relaxed device"
 ADD = "%s = addf %a, %b : tile<f32>\nyield %s : tile<f32>"
 ROW = "%row = constant <f32: 1.0> : tile<4xf32>\n"

@@ -10,7 +10,7 @@ from test_fast_paths import check, whole_numbers  # noqa: E402
 
 import tilejit  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 from tilejit.lowering.passes.raise_views import lifted  # noqa: E402
 
 Int = ct.Constant[int]
@@ -19,7 +19,7 @@ Text = ct.Constant[str]
 
 @pytest.fixture(autouse=True)
 def every_launch_is_large(monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
 
 
 def views_in(kernel, args):

@@ -46,7 +46,7 @@ BUSY = {
 
 def assembly(launch, cpu, monkeypatch):
     function, grid, args = launch
-    target = llvm.find_target(cpu, "x86_64-linux-gnu")
+    target = llvm.find_machine(cpu, "x86_64-linux-gnu")
     return assembly_for_launch(ct.kernel(function), grid, args, target, monkeypatch)
 
 

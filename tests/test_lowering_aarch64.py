@@ -59,7 +59,7 @@ def cases(rng):
 )
 def test_aarch64_agrees_with_x86(tmp_path):
     work = list(cases(np.random.default_rng(0)))
-    unit = Unit(llvm.find_target("generic", "aarch64-linux-gnu"))
+    unit = Unit(llvm.find_machine("generic", "aarch64-linux-gnu"))
     for number, (op, _) in enumerate(work):
         write_loop(unit, f"op{number}", op, unit.target.lanes)
     names = ", ".join(f"ptr @op{number}" for number in range(len(work)))

@@ -14,7 +14,7 @@ from vector_loop import TARGETS, compile_loop, make_op, run
 
 from tilejit.ir import types as t
 from tilejit.ir.table import IEEE
-from tilejit.lowering.target import tuning as habits
+from tilejit.lowering.target import tuning
 
 DTYPES = {t.F16: np.float16, t.BF16: ml_dtypes.bfloat16, t.F32: np.float32, t.F64: np.float64}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -126,7 +126,7 @@ def hardest_divisions(divisors):
 @pytest.fixture
 def slow_divider(monkeypatch):
     """With AVX-512, a scalar divisor is then inverted, whatever this CPU's own habits."""
-    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", habits.OTHERS)
+    monkeypatch.setattr("tilejit.lowering.target.machine.Target.habits", tuning.OTHERS)
 
 
 @pytest.mark.usefixtures("slow_divider")

@@ -168,7 +168,7 @@ def ops_that_might_call_out():
      ("sapphirerapids", "x86_64-linux-gnu"), ("generic", "aarch64-linux-gnu")],
 )  # fmt: skip
 def test_generated_code_calls_only_libm(cpu, triple):
-    unit = Unit(llvm.find_target(cpu, triple))
+    unit = Unit(llvm.find_machine(cpu, triple))
     for number, op in enumerate(ops_that_might_call_out()):
         write_loop(unit, f"op{number}", op, lanes=(1, unit.target.lanes)[number % 2])
     text = llvm.assembly(str(unit), unit.target)

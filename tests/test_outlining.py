@@ -6,7 +6,7 @@ from op_cases import load_cases
 
 import tilejit
 from tilejit.lowering.llvmir import outlining
-from tilejit.runtime.specialize import reporting as observers
+from tilejit.runtime.specialize import reporting
 
 CASES = [
     case for case in load_cases() if case.name.startswith(("control", "reductions", "atomics"))
@@ -18,7 +18,7 @@ def test_op_cases_in_the_smallest_pieces(case, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(outlining, "LONGEST", 30)
     monkeypatch.setenv("TILEJIT_CACHE_DIR", str(tmp_path))
     kernel, arguments, error = tilejit.compile(tilejit.parse(case.text)), case.arguments(), None
-    with observers.optimizations() as used:
+    with reporting.optimizations() as used:
         try:
             for _ in range(case.launches):
                 kernel.launch(case.grid, *arguments)

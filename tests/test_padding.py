@@ -5,7 +5,7 @@ import pytest
 
 ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
-from tilejit.runtime.specialize import reporting as observers  # noqa: E402
+from tilejit.runtime.specialize import reporting  # noqa: E402
 
 Int, ZERO = ct.Constant[int], ct.PaddingMode.ZERO
 
@@ -66,7 +66,7 @@ def check(mix, gathers, threads, shape, width):
         [[mix(NumPy, t) for t in np.hsplit(band, grid[1])] for band in np.vsplit(padded, grid[0])]
     )
     tilejit.set_num_threads(threads)
-    with observers.optimizations() as used:
+    with reporting.optimizations() as used:
         ct.launch(None, grid, kernel, (x, y))
     np.testing.assert_array_equal(y, expected[:, : shape[1]])
     return used

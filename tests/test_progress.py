@@ -12,7 +12,7 @@ ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
 from tilejit import limits  # noqa: E402
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.gpu import device as pretend_gpu  # noqa: E402
+from tilejit.gpu import device  # noqa: E402
 from tilejit.runtime.aot import export  # noqa: E402
 
 pytestmark = pytest.mark.timeout(60)
@@ -52,7 +52,7 @@ def default_threads():
 def test_a_block_for_each_reported_multiprocessor(threads, engine, monkeypatch):
     monkeypatch.setenv("TILEJIT_ENGINE", engine)
     tilejit.set_num_threads(threads)
-    check_rotation(pretend_gpu.processors())
+    check_rotation(device.processors())
 
 
 def test_the_most_that_are_ever_reported_meet_on_one_thread():

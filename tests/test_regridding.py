@@ -11,7 +11,7 @@ import tilejit  # noqa: E402
 from benchmarks import matmul_kernels  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.launch import Launch  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 from tilejit.lowering.passes.normalize_grid import regridding  # noqa: E402
 from tilejit.runtime.specialize import variants as jit  # noqa: E402
 
@@ -23,7 +23,7 @@ ZERO = ct.PaddingMode.ZERO
 @pytest.fixture(autouse=True)
 def boxes(monkeypatch):
     """The plain grids that launches were prepared for."""
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     seen, fitted = [], jit.Variants._fitted
 
     def watched(self, launch, *args):
@@ -44,7 +44,7 @@ def test_products_keep_every_bit(name, blocks, boxes, monkeypatch):
     a, b, kernel = normal(300, 70), normal(70, 100), getattr(matmul_kernels, name)
     results = np.zeros((2, 300, 100), np.float32)
     for out, fewest in zip(results, (0, 1 << 60), strict=True):
-        monkeypatch.setattr(widths, "FEWEST_BYTES", fewest)
+        monkeypatch.setattr(block_sizes, "FEWEST_BYTES", fewest)
         compiled, *bound = bind_kernel(kernel, (a, b, out, 16, 16, 16))
         compiled.run(compiled.make_launch((blocks, 1, 1), *bound))
     assert boxes == [(19, 7, 1)]

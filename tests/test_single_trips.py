@@ -8,8 +8,10 @@ from test_wide_blocks import normal  # noqa: E402
 
 import tilejit  # noqa: E402
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
-from tilejit.lowering.passes import inline_single_trip as single_trips  # noqa: E402
+from tilejit.lowering.passes import (
+    block_sizes,
+    inline_single_trip,
+)
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -18,14 +20,14 @@ ZERO = ct.PaddingMode.ZERO
 @pytest.fixture
 def undone(monkeypatch):
     """No launch counts as small. The list gets the number of loops that each rewrite undoes."""
-    counts, rewrite = [], single_trips.without_loops
+    counts, rewrite = [], inline_single_trip.without_loops
 
     def counting(function, serials):
         counts.append(len(serials))
         return rewrite(function, serials)
 
-    monkeypatch.setattr(single_trips, "without_loops", counting)
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(inline_single_trip, "without_loops", counting)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     frontend._read.cache_clear()
     return counts
 
@@ -36,7 +38,7 @@ def results(function, x, width, monkeypatch):
     for out, engine in zip(outs, ("jit", "jit", "interp"), strict=True):
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
         ct.launch(None, (len(x),), ct.kernel(function), (x, out, width))
-        monkeypatch.setattr(widths, "FEWEST_BYTES", 1 << 40)
+        monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 1 << 40)
     return outs
 
 

@@ -8,11 +8,11 @@ from differential.fuzz_launch import between_guard_pages  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile import frontend  # noqa: E402
-from tilejit.lowering.codegen.gemm import skinny_transposed as crosswise  # noqa: E402
-from tilejit.lowering.target import tuning as habits  # noqa: E402
-from tilejit.runtime.jit.llvm import find_target  # noqa: E402
+from tilejit.lowering.codegen.gemm import skinny_transposed  # noqa: E402
+from tilejit.lowering.target import tuning  # noqa: E402
+from tilejit.runtime.jit.llvm import find_machine  # noqa: E402
 
-pytestmark = pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
+pytestmark = pytest.mark.skipif(not find_machine().has("avx2"), reason="needs AVX2")
 ZERO = ct.PaddingMode.ZERO
 
 
@@ -62,11 +62,11 @@ def test_skewed_columns_keep_every_bit(monkeypatch):
     monkeypatch.setattr(
         "tilejit.lowering.passes.block_sizes.Widths.choose", lambda *_, **__: (0, 0, 0)
     )
-    skewed, general = (list(results(monkeypatch, each)) for each in (habits.ZEN3, habits.OTHERS))
-    monkeypatch.setattr(crosswise, "add_skewed", lambda *args: None)
-    undone = [out for out, _ in results(monkeypatch, habits.ZEN3)]
+    skewed, general = (list(results(monkeypatch, each)) for each in (tuning.ZEN3, tuning.OTHERS))
+    monkeypatch.setattr(skinny_transposed, "add_skewed", lambda *args: None)
+    undone = [out for out, _ in results(monkeypatch, tuning.ZEN3)]
     monkeypatch.setenv("TILEJIT_ENGINE", "interp")
-    slow = [out for out, _ in results(monkeypatch, habits.OTHERS)]
+    slow = [out for out, _ in results(monkeypatch, tuning.OTHERS)]
     for number, (out, expected) in enumerate(skewed):
         assert out.tobytes() == general[number][0].tobytes(), CASES[number]
         assert (out.tobytes() != undone[number].tobytes()) == CASES[number][-1], CASES[number]

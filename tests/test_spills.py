@@ -19,7 +19,7 @@ SPILL = r".*[yz]mm.*\(%rsp\).*|.*\(%rsp\).*[yz]mm.*"
 
 @pytest.fixture(params=["x86-64-v3", "znver3", "x86-64-v4", "icelake-server", "znver5"])
 def target(request):
-    return llvm.find_target(request.param, "x86_64-linux-gnu")
+    return llvm.find_machine(request.param, "x86_64-linux-gnu")
 
 
 def main_loops(assembly):

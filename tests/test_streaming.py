@@ -12,8 +12,8 @@ from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering.codegen.control import wide_walks  # noqa: E402
 from tilejit.lowering.codegen.reduce.reduce import RowByRow  # noqa: E402
-from tilejit.lowering.target import tuning as habits  # noqa: E402
-from tilejit.runtime.jit.llvm import find_target  # noqa: E402
+from tilejit.lowering.target import tuning  # noqa: E402
+from tilejit.runtime.jit.llvm import find_machine  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -129,11 +129,11 @@ def check_moments(width, dtype, monkeypatch, marks=()):
     ("width", "dtype"), [(16, np.float32), (64, np.int32), (128, np.float16), (64, np.int8)]
 )
 def test_a_loop_along_rows_keeps_its_sums_in_registers(width, dtype, monkeypatch):
-    is_walk = find_target().avx512 or (find_target().has("avx2") and dtype().itemsize == 4)
+    is_walk = find_machine().avx512 or (find_machine().has("avx2") and dtype().itemsize == 4)
     check_moments(width, dtype, monkeypatch, ["%walk"] * is_walk)
 
 
-@pytest.fixture(params=[habits.ZEN3, habits.ZEN4], ids=["zen3", "zen4"])
+@pytest.fixture(params=[tuning.ZEN3, tuning.ZEN4], ids=["zen3", "zen4"])
 def wide_walks_taken(request, monkeypatch):
     """Every launch counts as large, on any CPU. The list gets the loops that take that path."""
     loops, take = [], wide_walks.take_whole_steps
@@ -217,7 +217,7 @@ def test_rows_that_are_reduced_in_registers_keep_every_bit(rows, dtype, width, i
         compiled, *bound = bind_kernel(ct.kernel(row_totals), (x, out, rows, width, is_sum))
         compiled.run(compiled.make_launch((ct.cdiv(37, rows), 1, 1), *bound))
         monkeypatch.setattr(RowByRow, "suits", lambda *args: False)
-    assert len(taken) == (find_target().has("avx2") and width <= 16 * find_target().lanes)
+    assert len(taken) == (find_machine().has("avx2") and width <= 16 * find_machine().lanes)
     assert fused.tobytes() == apart.tobytes()
     held = np.pad(x.astype(float), [(0, 0), (0, 24)]).reshape(37, -1, width).sum(1)
     for expected in (slow, held.sum(1) if is_sum else held.max(1)):
@@ -286,7 +286,7 @@ def add_one(x, out, ROWS: Int, COLUMNS: Int):
     ct.store(out, place, ct.load(x, place, (ROWS, COLUMNS)) + 1)
 
 
-@pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
+@pytest.mark.skipif(not find_machine().has("avx2"), reason="needs AVX2")
 @pytest.mark.parametrize("cpu", ["host", "znver3"])
 @pytest.mark.parametrize("tile", [(1, 1024), (8, 64), (4, 256)])
 def test_large_results_at_every_alignment(cpu, tile, monkeypatch):
@@ -315,7 +315,7 @@ def test_large_results_at_every_alignment(cpu, tile, monkeypatch):
 def test_only_some_cpus_bypass_their_caches(cpu, bypasses):
     x = whole_numbers(8, 8)
     kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
-    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
+    assembly = kernel.variants.listing("asm", find_machine(cpu, "x86_64-linux-gnu"))
     assert ("movnt" in assembly) == bypasses
 
 
@@ -323,5 +323,5 @@ def test_only_some_cpus_bypass_their_caches(cpu, bypasses):
 def test_the_stack_is_aligned_for_spilled_vectors(cpu, size):
     x = whole_numbers(8, 8)
     kernel = bind_kernel(add_one, (x, x.copy(), 1, 1024))[0]
-    assembly = kernel.variants.listing("asm", find_target(cpu, "x86_64-linux-gnu"))
+    assembly = kernel.variants.listing("asm", find_machine(cpu, "x86_64-linux-gnu"))
     assert f"$-{size}, %rsp" in assembly or f"rsp, -{size}" in assembly

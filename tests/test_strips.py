@@ -12,9 +12,9 @@ from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering import abi  # noqa: E402
 from tilejit.lowering.codegen.control import flow as control  # noqa: E402
-from tilejit.runtime.jit.llvm import find_target  # noqa: E402
+from tilejit.runtime.jit.llvm import find_machine  # noqa: E402
 
-pytestmark = pytest.mark.skipif(not find_target().has("avx2"), reason="needs AVX2")
+pytestmark = pytest.mark.skipif(not find_machine().has("avx2"), reason="needs AVX2")
 
 
 @pytest.fixture

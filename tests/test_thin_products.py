@@ -12,7 +12,7 @@ from test_fast_paths import whole_numbers  # noqa: E402
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -35,7 +35,7 @@ def results(monkeypatch, x, weight, initial, *more):
     found = []
     for engine, fewest_bytes in [("jit", 1 << 40), ("jit", 0), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
-        monkeypatch.setattr(widths, "FEWEST_BYTES", fewest_bytes)
+        monkeypatch.setattr(block_sizes, "FEWEST_BYTES", fewest_bytes)
         found.append(initial.copy())
         compiled, *bound = bind_kernel(linear, (x, weight, found[-1], *more))
         compiled.run(compiled.make_launch((ct.cdiv(initial.shape[1], 32), 1, 1), *bound))
@@ -147,7 +147,7 @@ def three_steps(a, b, out):
 
 def test_a_loop_over_few_columns_stops_at_its_last_step(monkeypatch):
     """No array has few rows, so the steps would be merged if the product were not turned."""
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     a, b, out = whole_numbers(64, 256), whole_numbers(256, 16), np.zeros((64, 16), np.float32)
     compiled, *bound = bind_kernel(three_steps, (a, b, out))
     compiled.run(compiled.make_launch((1, 1, 1), *bound))
@@ -188,7 +188,7 @@ def chosen_steps(x, weight, steps, out):
 
 @pytest.mark.parametrize("rows", [1, 2, 5])
 def test_steps_that_adjoin_only_here_and_there(rows, monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     x, weight, rng = whole_numbers(rows, 1030), whole_numbers(45, 1030), np.random.default_rng(0)
     wide_x, wide_weight = (np.pad(each, [(0, 0), (0, 10)]) for each in (x, weight))
     for length in (1, 2, 3, 7, 70, 600):

@@ -12,7 +12,7 @@ from test_wide_blocks import linear, normal  # noqa: E402
 import tilejit.cpu  # noqa: E402
 from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -25,7 +25,7 @@ def check(monkeypatch, kernel, grid, args, out, expected, lengths, tolerance=0):
     assert sorted(filter(None, compiled.variants._trims.choose(ready, repeats=True))) == lengths
     for engine, fewest_bytes in [("jit", 1 << 40), ("jit", 0), ("interp", 0)]:
         monkeypatch.setenv("TILEJIT_ENGINE", engine)
-        monkeypatch.setattr(widths, "FEWEST_BYTES", fewest_bytes)
+        monkeypatch.setattr(block_sizes, "FEWEST_BYTES", fewest_bytes)
         out[...] = before
         compiled.run(ready)
         results.append(out.copy())
@@ -120,7 +120,7 @@ def copier():
 
 
 def test_each_launch_gets_its_own_length_and_its_own_fault(monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     kernel, x = copier(), normal(1000)
     for length in (3, 100, 4, 1000):
         out = np.zeros_like(x)
@@ -137,7 +137,7 @@ def fill_the_start(out, length):
 
 
 def test_a_repeat_may_pass_another_length(monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     for length in (3, 5, 700):
         out = np.zeros(1000, np.float32)
         ct.launch(None, (1,), fill_the_start, (out, length))

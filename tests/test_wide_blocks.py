@@ -8,7 +8,7 @@ ct = pytest.importorskip("cuda.tile")
 import tilejit.cpu  # noqa: E402
 from examples.flash_attention import flash_attention_kernel  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.passes import block_sizes as widths  # noqa: E402
+from tilejit.lowering.passes import block_sizes  # noqa: E402
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -20,13 +20,13 @@ def normal(*shape, dtype=np.float32):
 
 def separable_axes(kernel, args):
     compiled = bind_kernel(kernel, args)[0]
-    return sorted(widths.Widths(compiled.function, compiled.effects).separations)
+    return sorted(block_sizes.Widths(compiled.function, compiled.effects).separations)
 
 
 def launch(monkeypatch, doublings, grid, kernel, args):
     """Not through ct.launch, which would repeat an earlier launch's choice."""
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(widths.Widths, "choose", lambda *_, **__: doublings)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes.Widths, "choose", lambda *_, **__: doublings)
     compiled, *bound = bind_kernel(kernel, args)
     compiled.run(compiled.make_launch((*grid, 1, 1)[:3], *bound))
 
@@ -35,7 +35,7 @@ def check(monkeypatch, kernel, grid, args, out, expected, choices, tolerance=0):
     changed = {n for n in range(3) if any(each[n] for each in choices)}
     assert changed <= set(separable_axes(kernel, args))
     before, results = out.copy(), []
-    for doublings in [widths.AS_WRITTEN, *choices]:
+    for doublings in [block_sizes.AS_WRITTEN, *choices]:
         out[...] = before
         launch(monkeypatch, doublings, grid, kernel, args)
         results.append(out.tobytes())
@@ -138,7 +138,10 @@ def row_sums(x, out):
 
 
 def test_rows_are_not_merged_for_the_sake_of_their_sums():
-    assert chosen((256, 1, 1), row_sums, (normal(1024, 256), normal(1024)), 2) == widths.AS_WRITTEN
+    assert (
+        chosen((256, 1, 1), row_sums, (normal(1024, 256), normal(1024)), 2)
+        == block_sizes.AS_WRITTEN
+    )
 
 
 @ct.kernel
@@ -213,7 +216,7 @@ def test_blocks_that_are_not_alike_stay_apart(way):
 def chosen(grid, kernel, args, threads):
     compiled, *bound = bind_kernel(kernel, args)
     ready = compiled.make_launch(grid, *bound)
-    return widths.Widths(compiled.function, compiled.effects).choose(ready, threads)
+    return block_sizes.Widths(compiled.function, compiled.effects).choose(ready, threads)
 
 
 def test_every_thread_keeps_a_block():

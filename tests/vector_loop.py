@@ -19,12 +19,12 @@ MOST_LANES = 64
 
 def _runnable(cpu):
     try:
-        return llvm.runnable_target(cpu)
+        return llvm.runnable_machine(cpu)
     except UnsupportedError:
         return None
 
 
-HOST = llvm.find_target()
+HOST = llvm.find_machine()
 # With AVX-512, with FMA alone, and with neither.
 LEVELS = ("x86-64-v4", "x86-64-v3", "x86-64") if HOST.is_x86 else ("generic",)
 TARGETS = {cpu: target for cpu in LEVELS if (target := _runnable(cpu))}

@@ -104,7 +104,7 @@ def tanh_tables() -> list[list[Real]]:
             rows[key % 32] = [0, 1, 0, 0, 0, 0, 0]
         else:
             centre = nearly_exact(mp.tanh, (low + high) / 2)
-            around = lambda r, centre=centre: mp.tanh(centre + r)
+            around = lambda r, centre=centre: mp.tanh(centre + r)  # noqa: E731
             rows[key % 32] = [centre, *fit(around, low - centre, high - centre, 5, 32, fixed=())]
     return [[rows[key][column] for key in range(32)] for column in range(7)]
 
@@ -152,7 +152,7 @@ def entries() -> Iterator[tuple[str, str, Any]]:
     for name, unit in (("LOG", mp.mpf(1)), ("LOG2", 1 / mp.ln2)):
         yield f"{name}_TABLES", "By the top 5 fraction bits: f, and -log(f) in parts.", (
             log_tables(unit))  # fmt: skip
-        near_one = lambda r, unit=unit: unit * mp.log1p(r) / r
+        near_one = lambda r, unit=unit: unit * mp.log1p(r) / r  # noqa: E731
         yield f"{name}_NEAR_ONE", f"{name.lower()}(1 + r) = r P(r), for -1/64 <= r <= 1/32.", fit(
             near_one, -1 / 64, 1 / 32, 3, 32, fixed=())  # fmt: skip
     yield "TANH_TABLES", "By bits 21 to 25 of x: a centre c, then the terms of P(x - c).", (

@@ -84,22 +84,21 @@ def _generated_cases() -> Iterator[Case]:
 
 
 def _lowered(case: Case) -> str:
-    from tilejit.runtime.jit import compile as builds
-    from tilejit.runtime.jit import llvm
+    from tilejit.runtime.jit import compile, llvm
 
     class Done(Exception):
         pass
 
     def build(self: Any, target: Any, *facts: Any) -> None:
-        raise Done(self._lower(llvm.find_target(case.cpu), *facts)[0])
+        raise Done(self._lower(llvm.find_machine(case.cpu), *facts)[0])
 
     kernel = tilejit.compile(tilejit.parse(case.source), case.entry)
     grid, values, buffers = case.launch
     launch = Launch(grid, values, [Buffer(*each) for each in buffers])
     tilejit.set_num_threads(case.threads)
     with (
-        mock.patch.object(builds.Builds, "build", build),
-        mock.patch.object(llvm, "runnable_target", lambda _: llvm.find_target(case.cpu)),
+        mock.patch.object(compile.Builds, "build", build),
+        mock.patch.object(llvm, "runnable_machine", lambda _: llvm.find_machine(case.cpu)),
     ):
         try:
             kernel.variants.repeater(launch, "bounds", False)(*grid, *values)

@@ -28,7 +28,7 @@ _COMPARISONS = {
 _LOGIC = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
 
 
-class Contest(NamedTuple):
+class Argmax(NamedTuple):
     element: t.Element
     larger_wins: bool
     nan_wins: bool
@@ -92,7 +92,7 @@ def _counts(positions: Tile, along: range) -> bool:
     return fits and index == lane_bits(positions.bits)[along.start : along.stop]
 
 
-def contest_of(body: Block, tiles: list[Tile], along: range) -> Contest | None:
+def argmax_of(body: Block, tiles: list[Tile], along: range) -> Argmax | None:
     if len(tiles) != 2 or not _counts(tiles[1], along) or tiles[0].element.bits < 8:
         return None
     element, nan = tiles[0].element, math.nan
@@ -107,4 +107,4 @@ def contest_of(body: Block, tiles: list[Tile], along: range) -> Contest | None:
     for tie, *sides in (winners[n : n + 3] for n in range(0, len(winners), 3)):
         if tie != 0 or set(sides) != {0, 1} or len(signs) > 1:
             return None
-    return Contest(element, winners[1] == 1, winners[4:5] == [1], "signed" in signs)
+    return Argmax(element, winners[1] == 1, winners[4:5] == [1], "signed" in signs)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Value
 from tilejit.lowering.analysis.independence import (
-    Inseparable,
+    Missed,
     constant_of,
     require,
     without_assumptions,
@@ -19,7 +19,7 @@ Scalar = Value | int
 _DEEPEST, _BRANCH = 64, 6  # so that no expression takes long to read, however it shares its parts
 
 
-class Spread(NamedTuple):
+class Broadcasted(NamedTuple):
     """A value whose axes lie along these axes of the access. Those of size 1 are left out."""
 
     value: Value
@@ -27,14 +27,14 @@ class Spread(NamedTuple):
     depth: int = 0  # of the ops between it and the access
 
     @classmethod
-    def of(cls, value: Value) -> Spread:
+    def of(cls, value: Value) -> Broadcasted:
         return cls(value, long_axes(value.shape)).bare()
 
     @property
     def name(self) -> str:
         return self.value.op.name if self.value.op else ""
 
-    def bare(self) -> Spread:
+    def bare(self) -> Broadcasted:
         """Without the ops that change no element."""
         value, axes, depth = self
         require(depth < _DEEPEST)
@@ -49,12 +49,13 @@ class Spread(NamedTuple):
             require([n for n in source.shape if n > 1] == [n for n in value.shape if n > 1])
         elif op.name == "exti":
             require(op.attrs["signedness"] == "signed" and source.element is not t.I1)
-        return Spread(source, axes, depth + 1).bare()
+        return Broadcasted(source, axes, depth + 1).bare()
 
-    def operands(self) -> list[Spread]:
+    def operands(self) -> list[Broadcasted]:
         assert self.value.op
         return [
-            Spread(value, self.axes, self.depth + _BRANCH).bare() for value in self.value.op.inputs
+            Broadcasted(value, self.axes, self.depth + _BRANCH).bare()
+            for value in self.value.op.inputs
         ]
 
     def scalar(self) -> Scalar | None:
@@ -76,7 +77,7 @@ class Dimension(NamedTuple):
     is_signed: bool  # then the mask lets a negative coordinate through
 
 
-def _coordinate(spread: Spread) -> Coordinate | None:
+def _coordinate(spread: Broadcasted) -> Coordinate | None:
     if (start := spread.scalar()) is not None:
         return Coordinate(None, start)
     if spread.name == "iota" and spread.axes:
@@ -89,13 +90,13 @@ def _coordinate(spread: Spread) -> Coordinate | None:
 
 
 class Reader:
-    """Raises Inseparable for any other pointers. Sizes and strides must be the launch's own."""
+    """Raises Missed for any other pointers. Sizes and strides must be the launch's own."""
 
     def __init__(self, parameters: Collection[Value], pointers: Value, mask: Value) -> None:
         self._parameters = parameters
-        limits = list(self._limits(Spread.of(mask)))
+        limits = list(self._limits(Broadcasted.of(mask)))
         self._bounded = {coordinate for coordinate, *_ in limits}
-        self.base, terms = self._address(Spread.of(pointers))
+        self.base, terms = self._address(Broadcasted.of(pointers))
         strides = dict(terms)
         require(len(limits) == len(terms) == len(strides) and strides.keys() == self._bounded)
         self.dimensions = sorted(
@@ -105,11 +106,11 @@ class Reader:
         axes = [each.coordinate.axis for each in self.dimensions]
         require(tuple(axis for axis in axes if axis is not None) == long_axes(pointers.shape))
 
-    def _fixed(self, spread: Spread) -> Scalar | None:
+    def _fixed(self, spread: Broadcasted) -> Scalar | None:
         found = spread.scalar()
         return found if isinstance(found, int) or found in self._parameters else None
 
-    def _limits(self, mask: Spread) -> Iterator[tuple[Coordinate, Scalar, bool]]:
+    def _limits(self, mask: Broadcasted) -> Iterator[tuple[Coordinate, Scalar, bool]]:
         require(mask.name in ("andi", "cmpi"))
         (lhs, rhs), attrs = mask.operands(), mask.value.op.attrs if mask.value.op else {}
         if mask.name == "andi":
@@ -117,10 +118,10 @@ class Reader:
             return
         coordinate, size = _coordinate(lhs), self._fixed(rhs)
         if attrs["comparison_predicate"] != "less_than" or not coordinate or size is None:
-            raise Inseparable
+            raise Missed
         yield coordinate, size, attrs["signedness"] == "signed"
 
-    def _address(self, pointers: Spread) -> tuple[Value, list[tuple[Coordinate, Scalar]]]:
+    def _address(self, pointers: Broadcasted) -> tuple[Value, list[tuple[Coordinate, Scalar]]]:
         if pointers.value in self._parameters:
             return pointers.value, []
         require(pointers.name == "offset")
@@ -128,7 +129,7 @@ class Reader:
         base, terms = self._address(inner)
         return base, terms + self._terms(count)
 
-    def _terms(self, count: Spread) -> list[tuple[Coordinate, Scalar]]:
+    def _terms(self, count: Broadcasted) -> list[tuple[Coordinate, Scalar]]:
         if (coordinate := _coordinate(count)) and coordinate in self._bounded:
             return [(coordinate, 1)]
         require(count.name in ("addi", "muli"))
@@ -139,7 +140,7 @@ class Reader:
             coordinate, stride = _coordinate(scaled), self._fixed(factor)
             if coordinate and coordinate in self._bounded and stride is not None:
                 return [(coordinate, stride)]
-        raise Inseparable
+        raise Missed
 
 
 def block_id_times(start: Scalar, factor: int) -> Value | None:

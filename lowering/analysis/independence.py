@@ -26,7 +26,7 @@ _MOST_HALVINGS = 7  # block ids must still fit in an i32
 REGISTER = 16
 
 
-class Inseparable(Exception):
+class Missed(Exception):
     pass
 
 
@@ -46,7 +46,7 @@ def tensor_behind(view: Value) -> Op | None:
 
 def require(condition: object) -> None:
     if not condition:
-        raise Inseparable
+        raise Missed
 
 
 def constant_of(value: Value) -> int | None:
@@ -56,7 +56,7 @@ def constant_of(value: Value) -> int | None:
     return None
 
 
-class Division:
+class DividedAxis:
     """Follows the axis that some scalar ids divide, from the loads that they index."""
 
     def __init__(self) -> None:
@@ -125,8 +125,8 @@ class Division:
         return axis
 
 
-class Separation(Division):
-    """Raises Inseparable, as it does for any kernel with a fault that could name its block."""
+class Independence(DividedAxis):
+    """Raises Missed, as it does for any kernel with a fault that could name its block."""
 
     def __init__(self, function: Function, grid_axis: int) -> None:
         super().__init__()
@@ -140,7 +140,7 @@ class Separation(Division):
             if count == len(self.axes):
                 require(self.accesses)
                 return
-        raise Inseparable
+        raise Missed
 
     def most_halvings(self) -> int:
         sizes = [value.shape[axis] for value, axis in self.axes.items()]

@@ -15,9 +15,9 @@ GRID_QUERIES = ("get_tile_block_id", "get_num_tile_blocks")
 _OTHER_SOURCES = (*GRID_QUERIES, "constant", "assume")
 
 
-class Formula(NamedTuple):
+class ScalarExpression(NamedTuple):
     value: Value  # the first that it describes
-    inputs: tuple[int, ...]  # the numbers of other formulas
+    inputs: tuple[int, ...]  # the numbers of other scalars
     follows_id: bool  # whether it depends on the block
     follows_counter: bool
 
@@ -33,15 +33,15 @@ def is_block_id(value: Value) -> bool:
 
 
 def has_plain_bounds(loop: Op) -> bool:
-    """Whether a `for` reads them as formulas are worked out: signed, except that true is 1."""
+    """Whether a `for` reads them as scalars are worked out: signed, except that true is 1."""
     return not loop.attrs["unsignedCmp"] and loop["step"].element is not t.I1
 
 
-class Formulas:
+class Scalars:
     """Values that are computed alike share a number. The counters of `loops` have one too."""
 
     def __init__(self, function: Function, loops: Container[Op | None] = ()) -> None:
-        self.list: list[Formula] = []
+        self.list: list[ScalarExpression] = []
         self.numbers: dict[Value, int] = {}
         self._by_key: dict[Hashable, int] = {}
         for parameter in filter(_is_integer, function.body.args):
@@ -75,10 +75,10 @@ class Formulas:
             sources = [self.list[number] for number in inputs]
             follows_id = is_block_id(value) or any(each.follows_id for each in sources)
             follows_counter = is_counter or any(each.follows_counter for each in sources)
-            self.list.append(Formula(value, inputs, follows_id, follows_counter))
+            self.list.append(ScalarExpression(value, inputs, follows_id, follows_counter))
 
     def behind(self, wanted: Iterable[int]) -> list[int]:
-        """These formulas and all that they need, each after its inputs."""
+        """These scalars and all that they need, each after its inputs."""
         needed, pending = set(), list(wanted)
         while pending:
             if (number := pending.pop()) not in needed:

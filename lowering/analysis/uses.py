@@ -127,12 +127,12 @@ class Plan:
         """The scalar and view ops that give the same in every block, in order."""
         known = set(self.function.body.args)
         hoisted: dict[Op, None] = {}
-        self.same_in_all_blocks = set(known)  # tiles too, unlike `known`
+        self.launch_invariant = set(known)  # tiles too, unlike `known`
         for op in self.function.body.walk():
             if not is_movable(op):
                 continue
-            if self.same_in_all_blocks.issuperset(op.inputs):
-                self.same_in_all_blocks.update(op.results)
+            if self.launch_invariant.issuperset(op.inputs):
+                self.launch_invariant.update(op.results)
             small = all(v in self.uniform or not isinstance(v.type, t.TileType) for v in op.results)
             if small and known.issuperset(op.inputs):
                 known.update(op.results)
@@ -196,7 +196,7 @@ class Plan:
             if exit.name == "continue"
         ]
 
-    def moves_uniformly(self, loop: Op, position: int) -> bool:
+    def is_induction(self, loop: Op, position: int) -> bool:
         """Whether each trip adds one amount to all elements, as Triton's pointer tiles do."""
         arg = carried_arguments(loop)[position]
         for value in self.passed_back(loop, position):
@@ -266,7 +266,7 @@ def is_movable(op: Op) -> bool:
     return OPS[op.name].role == "elementwise" or op.name in _MOVABLE
 
 
-def is_steady(op: Op) -> bool:
+def is_block_invariant(op: Op) -> bool:
     """Whether it is movable within one block."""
     return is_movable(op) or op.name == "get_tile_block_id"
 

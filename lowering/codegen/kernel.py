@@ -28,7 +28,7 @@ from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
 from tilejit.lowering.passes.resize_blocks import widened
 from tilejit.lowering.passes.unroll_k import deepened, product_loops
-from tilejit.lowering.schedule.cost import is_light
+from tilejit.lowering.schedule.cost import is_memory_bound
 
 # Importing these registers their rules.
 _RULE_MODULES = atomics, control, matmul, memory, output, reductions, scans, values
@@ -48,8 +48,8 @@ def lower_kernel(
     b = unit.function(name, "void", {"thread": "ptr", "first": "i64", "last": "i64"}, internal)
     b.align_stack()
     b.comment(f"entry @{function.name}")
-    if any(options.doublings):
-        b.comment(f"blocks are {[2.0**n for n in options.doublings]} times as wide as written")
+    if any(options.log2_factors):
+        b.comment(f"blocks are {[2.0**n for n in options.log2_factors]} times as wide as written")
     b.hint = "launch"
     ctx = Context(b, module, effects, Plan(function), options)
     unit.is_mostly_products |= any(ctx.plan.long_products.values())
@@ -61,16 +61,16 @@ def lower_kernel(
         ctx.lower_op(op)
     ctx.spans.find_overlaps()
     ctx.stored_extents = stored_extents(ctx)
-    ctx.tallies, ctx.backlogs = open_tallies(ctx), open_backlogs(ctx)
+    ctx.histograms, ctx.batches = open_tallies(ctx), open_backlogs(ctx)
     _block_loop(ctx, function, grid)
-    for tally in ctx.tallies.values():
-        tally.close()
-    for backlog in ctx.backlogs.values():
-        backlog.close()
+    for histogram in ctx.histograms.values():
+        histogram.close()
+    for batch in ctx.batches.values():
+        batch.close()
     b.ret()
-    ctx.streams.emit()
+    ctx.prefetcher.emit()
     b.outline_if_long()
-    unit.is_light &= is_light(ctx)
+    unit.is_memory_bound &= is_memory_bound(ctx)
 
     arena = V(b, "ptr", 1, "%arena")
     field = f"getelementptr i8, ptr %thread, i64 {abi.THREAD.fields['arena'][0]}"
@@ -81,19 +81,23 @@ def lower_kernel(
         message = f"each thread needs {needed} of scratch memory, past the limit of {limit}"
         raise UnsupportedError(message, function.location, ["use smaller tiles"])
     return abi.Needs(
-        size, min(ctx.work, 1 << 40), ctx.plan.spins, ctx.uses_panels, ctx.spans.alloca_bytes > 0
+        size,
+        min(ctx.work, 1 << 40),
+        ctx.plan.spins,
+        ctx.uses_pack_cache,
+        ctx.spans.alloca_bytes > 0,
     )
 
 
 def _resized(function: Function, options: Options, unit: Unit) -> Function:
-    if any(options.doublings):
+    if any(options.log2_factors):
         unit.optimizations |= {
-            "merge-blocks" if n > 0 else "split-blocks" for n in options.doublings if n
+            "merge-blocks" if n > 0 else "split-blocks" for n in options.log2_factors if n
         }
-        function = widened(function, options.doublings)
+        function = widened(function, options.log2_factors)
     loops = {}
     for loop, steps in (product_loops(Plan(function)) if options.depth else {}).items():
-        depth = min(depth_for(unit.target, options, op) for op in steps.products)
+        depth = min(depth_for(unit.machine, options, op) for op in steps.products)
         if depth and (times := steps.most_doublings(depth)):
             loops[loop] = steps, times
             unit.optimizations.add("unroll-k")
@@ -118,8 +122,8 @@ def _rescaled(ctx: Context, grid: list[V], first: V, last: V) -> tuple[list[V], 
 
     The job counts the parts of a block that is cut, so that threads can share them.
     """
-    doublings = ctx.options.doublings
-    pairs = zip(grid, doublings, strict=True)
+    log2_factors = ctx.options.log2_factors
+    pairs = zip(grid, log2_factors, strict=True)
     grid = [size + ((1 << n) - 1) >> n if n > 0 else size << -n for size, n in pairs]
     total = grid[0] * grid[1] * grid[2]
     ratio = ctx.job["total"].op("udiv", total)
@@ -131,7 +135,7 @@ def _rescaled(ctx: Context, grid: list[V], first: V, last: V) -> tuple[list[V], 
 def _block_loop(ctx: Context, function: Function, grid: list[V]) -> None:
     b, (_, first, last) = ctx.b, ctx.b.args
     b.hint = "block"
-    if any(ctx.options.doublings):
+    if any(ctx.options.log2_factors):
         grid, first, last = _rescaled(ctx, grid, first, last)
     ctx.blocks = grid
     b.note("reorder-grid", ctx.options.first_axis)

@@ -10,7 +10,7 @@ from tilejit.ir.formats import Directive, split_format
 from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
-from tilejit.lowering.codegen.core.loops import in_dense_buffer, sweep, with_lanes
+from tilejit.lowering.codegen.core.loops import in_dense_buffer, loop_nest, with_lanes
 from tilejit.lowering.codegen.tiles.index import bits_of_value, log2
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import widen
@@ -68,7 +68,7 @@ def _print(ctx: Context, op: Op) -> None:
     b, args = ctx.b, iter(op.operands["args"])
     if ctx.plan.spins:  # then its blocks may run at once
         with b.forever() as locked:
-            owner = ctx.job.address("printer").exchange_if(b.i64(0), ctx.thread["seat"] + 1)
+            owner = ctx.job.address("printer").exchange_if(b.i64(0), ctx.thread["index"] + 1)
             b.jump_if(owner.eq(0), locked)
             ctx.poll(_PRINT_WORK)
     for piece in split_format(op.attrs["str"]):
@@ -83,9 +83,9 @@ def _print(ctx: Context, op: Op) -> None:
 @lowers("assert")
 def _assert(ctx: Context, op: Op) -> None:
     b, tile = ctx.b, ctx.tile(op["condition"])
-    across = min(tile.bits, log2(b.target.lanes))
+    across = min(tile.bits, log2(b.machine.lanes))
     holds = b.variable(b.const("i1", 1, 1 << across))
-    with sweep(
+    with loop_nest(
         ctx, with_lanes(tile.bits, range(across)), range(across, tile.bits), [tile]
     ) as index:
         holds.set(holds.get() & tile.at(index, 1 << across))

@@ -15,20 +15,8 @@ from typing import Any, TypeVar
 
 from tilejit.lowering.llvmir import outlining
 from tilejit.lowering.llvmir.values import FLOAT_BITS, Operand, V, bits_of, type_of
-from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Target
+from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Machine
 
-__all__ = [
-    "Builder",
-    "Extent",
-    "Operand",
-    "Unit",
-    "V",
-    "Variable",
-    "bits_of",
-    "largest",
-    "safe_name",
-    "type_of",
-]
 T = TypeVar("T")
 
 
@@ -60,10 +48,10 @@ class Variable:
 class Unit:
     """One LLVM module."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.is_mostly_products = False
-        self.is_light = True  # until it gets a kernel that is not
+        self.is_memory_bound = True  # until it gets a kernel that is not
         self.optimizations: set[str] = set()  # those that its kernels have code for
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
@@ -96,21 +84,25 @@ class Unit:
 
     def _register_bits(self) -> int:
         """LLVM cuts wider vectors up, but it cannot do that to an AVX-512 intrinsic."""
-        target = self.target
-        may_halve = self.is_light and target.avx512 and target.habits.slows_for_wide_vectors
+        machine = self.machine
+        may_halve = (
+            self.is_memory_bound and machine.avx512 and machine.tuning.slows_for_wide_vectors
+        )
         if may_halve and not any(name.startswith("llvm.x86.avx512") for name in self.declarations):
-            return target.vector_bytes * 4
-        return target.vector_bytes * 8
+            return machine.vector_bytes * 4
+        return machine.vector_bytes * 8
 
     def __str__(self) -> str:
-        target = self.target
-        parts = [MOSTLY_PRODUCTS * self.is_mostly_products + f'target triple = "{target.triple}"\n']
+        machine = self.machine
+        parts = [
+            MOSTLY_PRODUCTS * self.is_mostly_products + f'target triple = "{machine.triple}"\n'
+        ]
         for data, name in self._constants.items():
             parts.append(f"{name} = private unnamed_addr constant {_bytes(data)}, align 64")
         parts += [str(function) for function in self.functions]
         parts += filter(None, self.declarations.values())
         # LLVM's scheduling for AMD's CPUs is a fifth of the compile time.
-        tuning = '"tune-cpu"="generic" ' * (self.is_mostly_products and target.is_amd)
+        tuning = '"tune-cpu"="generic" ' * (self.is_mostly_products and machine.is_amd)
         width = self._register_bits()
         parts.append(
             f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" '
@@ -125,7 +117,7 @@ class Builder:
     def __init__(
         self, unit: Unit, name: str, result: str, parameters: dict[str, str], internal: bool
     ) -> None:
-        self.unit, self.target, self.name = unit, unit.target, name
+        self.unit, self.machine, self.name = unit, unit.machine, name
         self.args = [_parameter(self, *item) for item in parameters.items()]
         linkage = "internal " if internal else ""
         self._header = f"define {linkage}{result} @{name}({', '.join(map(str, self.args))})"
@@ -166,7 +158,7 @@ class Builder:
 
         It costs a register, for want of which the AVX-512 matrix kernel would spill its sums.
         """
-        self._attributes = f" alignstack({self.target.vector_bytes}) #0"
+        self._attributes = f" alignstack({self.machine.vector_bytes}) #0"
 
     def fresh(self, name: str | None = None) -> str:
         """A new local name. Users' text is cut down to letters, digits, `_` and `.`."""

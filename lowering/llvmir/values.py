@@ -275,7 +275,7 @@ class V:
         align = f" {ordering}, align {value.bits // 8}" if ordering else ", align 1"
         self.b.do(f"store {'atomic ' if ordering else ''}{value}, {self}{align}")
 
-    def store_past_caches(self, value: V, alignment: int) -> None:
+    def store_nontemporal(self, value: V, alignment: int) -> None:
         self.b.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
 
     def update(self, operation: str, value: V, ordering: str = "seq_cst") -> V:

@@ -24,7 +24,7 @@ from tilejit.lowering.native.residency import (
     join_extra_threads,
     start_extra_threads,
 )
-from tilejit.lowering.native.work_stealing import deal, unclaimed
+from tilejit.lowering.native.work_stealing import divide_work, unclaimed
 from tilejit.lowering.native.worker import (
     WORK,
     define_work,
@@ -37,7 +37,7 @@ from tilejit.lowering.numerics.elements import stored_kind
 
 _EVERYTHING = 1 << 62  # the length of a span, from address 0, that stands for "not checked"
 _TEAM = abi.Layout(f"recruited started {' '.join(f'handle{n}' for n in range(limits.THREADS))}")
-_STATIC = abi.Layout("threads busy epoch *panels")
+_STATIC = abi.Layout("threads busy epoch *packs")
 _GRID = dict.fromkeys(("gx", "gy", "gz"), "i32")
 
 
@@ -99,7 +99,7 @@ def _thread_count(unit: Unit) -> None:
     b = unit.function("tilejit.thread_count", "i64", {}, internal=True)
     static = _STATIC.at(b.address_of("tilejit.static"))
     with b.when(static.shared("threads").eq(0)):
-        apple = "apple" in unit.target.triple
+        apple = "apple" in unit.machine.triple
         count = b.variable(b.call("sysconf", "i64", [b.i32(58 if apple else 84)]))  # CPUs online
         if not apple:
             mask = b.stack("[16 x i64]", "affinity")
@@ -120,8 +120,8 @@ def _thread_count(unit: Unit) -> None:
 def _run_thread(unit: Unit) -> None:
     b = unit.function("tilejit.run_thread", "ptr", {"job": "ptr"}, internal=True)
     thread, team = abi.THREAD.new(b), _TEAM.at(abi.JOB.at(b.args[0])["host"])
-    thread["job"], thread["seat"] = b.args[0], team.update("started", "add", 1)
-    thread["home"] = thread["seat"]
+    thread["job"], thread["index"] = b.args[0], team.update("started", "add", 1)
+    thread["home"] = thread["index"]
     thread["poll"], thread["write"] = b.address_of("tilejit.poll"), b.address_of("tilejit.write")
     b.call(WORK, "void", [thread.pointer])
     free_arena(b, thread)
@@ -134,44 +134,46 @@ def _poll(unit: Unit) -> None:
     thread = abi.THREAD.at(b.args[0])
     job = abi.JOB.at(thread["job"])
     team = _TEAM.at(job["host"])
-    with b.when(thread["seat"].eq(0)), b.when(team["recruited"] < 0):
+    with b.when(thread["index"].eq(0)), b.when(team["recruited"] < 0):
         team["recruited"] = 0
         with b.loop((job["threads"] - 1).intrinsic("smin", unclaimed(b, job))):
             handle = team.address("handle0").offset(team["recruited"], "i64")
             args = [handle, b.const("ptr", 0), b.address_of("tilejit.run_thread"), job.pointer]
             team["recruited"] += b.call("pthread_create", "i32", args).eq(0).resize("i64")
-    with b.when(thread["seat"].eq(0)):
+    with b.when(thread["index"].eq(0)):
         start_extra_threads(b, thread)
     b.call(SPIN_POLL, "void", [thread.pointer])
     b.ret()
 
 
 def _run_job(unit: Unit) -> None:
-    b = unit.function("tilejit.run_job", "void", {"job": "ptr", "uses_panels": "i1"}, internal=True)
+    b = unit.function(
+        "tilejit.run_job", "void", {"job": "ptr", "uses_pack_cache": "i1"}, internal=True
+    )
     job, static = abi.JOB.at(b.args[0]), _STATIC.at(b.address_of("tilejit.static"))
     team = _TEAM.at(b.stack(f"[{_TEAM.size} x i8], align 8", "team"))
     team["recruited"], team["started"], job["host"] = -1, 0, team.pointer
-    deal(b, job)
+    divide_work(b, job)
     allow_extra_threads(b, job, "tilejit.write")
-    owns_panels = b.variable(b.const("i1", 0))
+    owns_packs = b.variable(b.const("i1", 0))
     with b.when(b.args[1]), b.when(static.update("busy", "xchg", 1).eq(0)):
-        owns_panels.set(1)
-        with b.when(is_null(static["panels"])):  # kept, since fresh pages are slow to touch
-            static["panels"] = b.call(
-                "calloc", "ptr", [b.i64(limits.PANEL_CACHE_BYTES + 64), b.i64(1)]
+        owns_packs.set(1)
+        with b.when(is_null(static["packs"])):  # kept, since fresh pages are slow to touch
+            static["packs"] = b.call(
+                "calloc", "ptr", [b.i64(limits.PACK_CACHE_BYTES + 64), b.i64(1)]
             )
-        panels, epoch = static["panels"], static["epoch"] + 1
+        packs, epoch = static["packs"], static["epoch"] + 1
         static["epoch"], job["epoch"] = epoch, epoch
-        job["panels"] = panels.offset(-panels.cast("ptrtoint", "i64") & 63)
-        job["panel_bytes"] = (is_null(panels) | (epoch >> 32).ne(0)).select(
-            b.i64(0), limits.PANEL_CACHE_BYTES
+        job["packs"] = packs.offset(-packs.cast("ptrtoint", "i64") & 63)
+        job["pack_bytes"] = (is_null(packs) | (epoch >> 32).ne(0)).select(
+            b.i64(0), limits.PACK_CACHE_BYTES
         )
     b.call("tilejit.run_thread", "ptr", [job.pointer])
     with b.loop(team["recruited"]) as number:
         handle = team.address("handle0").offset(number, "i64").load("i64")
         b.call("pthread_join", "i32", [handle, b.const("ptr", 0)])
     join_extra_threads(b, job)
-    with b.when(owns_panels.get()):
+    with b.when(owns_packs.get()):
         static.update("busy", "xchg", 0)
     b.ret()
 
@@ -225,7 +227,7 @@ def _packed_launcher(
     job["threads"] = 1 if prints else b.call("tilejit.thread_count", "i64", [])
     job["arena_bytes"], job["spins"] = needs.arena_bytes, needs.spins
     job["smallest_chunk"], job["largest_chunk"] = needs.smallest_chunk, abi.NO_LIMIT
-    b.call("tilejit.run_job", "void", [job.pointer, b.const("i1", needs.uses_panels)])
+    b.call("tilejit.run_job", "void", [job.pointer, b.const("i1", needs.uses_pack_cache)])
     _print_assertions(b, function, job, grid)
     free_fault(b, job)
     fault = job["fault"]

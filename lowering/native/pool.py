@@ -18,7 +18,7 @@ from tilejit.lowering.native.residency import (
     join_extra_threads,
     start_extra_threads,
 )
-from tilejit.lowering.native.work_stealing import deal, unclaimed
+from tilejit.lowering.native.work_stealing import divide_work, unclaimed
 from tilejit.lowering.native.worker import (
     WORK,
     define_work,
@@ -29,7 +29,9 @@ from tilejit.lowering.native.worker import (
     pause,
 )
 
-_SEATS = 0xFFFFFFFF  # the gate's low half: places left. Its high half counts the workers inside.
+_VACANCIES = (
+    0xFFFFFFFF  # the gate's low half: places left. Its high half counts the workers inside.
+)
 _SPIN_NANOSECONDS = 300_000  # an idle worker spins this long before it sleeps
 _TICK_NANOSECONDS = 40_000_000
 _KEPT_ARENA_BYTES = 64 << 20
@@ -49,7 +51,7 @@ def define_pool(unit: Unit) -> None:
 
 def _now(b: Builder) -> V:
     time = b.stack("[2 x i64]", "time")
-    b.call("clock_gettime", "i32", [b.i32(6 if "apple" in b.target.triple else 1), time])
+    b.call("clock_gettime", "i32", [b.i32(6 if "apple" in b.machine.triple else 1), time])
     return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
 
 
@@ -74,11 +76,11 @@ def _worker(unit: Unit) -> None:
         gate = pool.shared("gate")
 
         def join() -> None:
-            with b.when(pool.address("gate").exchange_if(gate, gate + _SEATS).eq(gate)):
-                thread["job"], thread["seat"] = pool["job"], gate & _SEATS
+            with b.when(pool.address("gate").exchange_if(gate, gate + _VACANCIES).eq(gate)):
+                thread["job"], thread["index"] = pool["job"], gate & _VACANCIES
                 b.call(WORK, "void", [thread.pointer])
                 _trim_arena(b, thread)
-                pool.update("gate", "sub", _SEATS + 1)
+                pool.update("gate", "sub", _VACANCIES + 1)
                 idle_since.set(_now(b))
 
         def wait() -> None:
@@ -87,13 +89,13 @@ def _worker(unit: Unit) -> None:
             with b.when(_now(b) - idle_since.get() > _SPIN_NANOSECONDS):
                 b.call("pthread_mutex_lock", "i32", [mutex])
                 pool.update("sleepers", "add", 1)
-                with b.when((pool.update("gate", "add", 0) & _SEATS).eq(0)):
+                with b.when((pool.update("gate", "add", 0) & _VACANCIES).eq(0)):
                     b.call("pthread_cond_wait", "i32", [condition, mutex])
                 pool.update("sleepers", "sub", 1)
                 b.call("pthread_mutex_unlock", "i32", [mutex])
                 idle_since.set(_now(b))
 
-        b.either((gate & _SEATS).ne(0), join, wait)
+        b.either((gate & _VACANCIES).ne(0), join, wait)
 
 
 def _recruit(unit: Unit) -> None:
@@ -103,15 +105,15 @@ def _recruit(unit: Unit) -> None:
     state = _STATE.at(job["host"])
     pool = abi.POOL.at(state["pool"])
     state["recruited"] = 1
-    seats = (job["threads"] - 1).intrinsic("smin", unclaimed(b, job))
-    with b.when(seats > 0):
-        with b.loop(seats, pool["workers"]):
+    vacancies = (job["threads"] - 1).intrinsic("smin", unclaimed(b, job))
+    with b.when(vacancies > 0):
+        with b.loop(vacancies, pool["workers"]):
             handle = b.stack("i64", "handle")
             args = [handle, b.const("ptr", 0), b.address_of("worker"), pool.pointer]
             with b.when(b.call("pthread_create", "i32", args).eq(0)):
                 pool["workers"] += 1
         pool["job"] = job.pointer
-        pool.update("gate", "add", seats)
+        pool.update("gate", "add", vacancies)
         with b.when(pool.update("sleepers", "add", 0) > 0):
             b.call("pthread_mutex_lock", "i32", [pool.address("mutex")])
             b.call("pthread_cond_broadcast", "i32", [pool.address("condition")])
@@ -175,7 +177,7 @@ def _write(unit: Unit) -> None:
     thread, (text, length) = abi.THREAD.at(b.args[0]), b.args[1:]
     job = abi.JOB.at(thread["job"])
     state = _STATE.at(job["host"])
-    with b.when(thread["seat"].eq(0) & (state["text_length"] + length > _TEXT_BYTES)):
+    with b.when(thread["index"].eq(0) & (state["text_length"] + length > _TEXT_BYTES)):
         b.call("tell_host", "void", [job.pointer])
     with b.when(state["text_length"] + length > state["text_size"]):
         size = (state["text_length"] * 2 + length).intrinsic("smax", _TEXT_BYTES)
@@ -263,14 +265,14 @@ def _run(
     thread = abi.THREAD.at(owns.select(_thread(pool, 0).pointer, spare.pointer))
 
     job["threads"] = owns.select(job["threads"], 1)
-    deal(b, job)
+    divide_work(b, job)
     allow_extra_threads(b, job, "write_text")
-    with b.when(owns & plan["panel_bytes"].ne(0)):
+    with b.when(owns & plan["pack_bytes"].ne(0)):
         epoch = pool["epoch"] + 1
-        pool["epoch"], job["epoch"], job["panels"] = epoch, epoch, plan["panels"]
-        job["panel_bytes"] = (epoch >> 32).eq(0).select(plan["panel_bytes"], 0)
+        pool["epoch"], job["epoch"], job["packs"] = epoch, epoch, plan["packs"]
+        job["pack_bytes"] = (epoch >> 32).eq(0).select(plan["pack_bytes"], 0)
 
-    thread["job"], thread["seat"] = job.pointer, 0
+    thread["job"], thread["index"] = job.pointer, 0
     thread["poll"], thread["write"] = b.address_of("caller_poll"), b.address_of("write_text")
     state["python_state"] = b.call("PyEval_SaveThread", "ptr", [])
     may_share = owns & (job["total"] > 1) & (job["total"] >= plan["blocks_to_share_awake"])
@@ -281,7 +283,7 @@ def _run(
             b.call("recruit", "void", [job.pointer])
     b.call(WORK, "void", [thread.pointer])
     with b.when(owns & state["recruited"].ne(0)):
-        pool.update("gate", "and", ~_SEATS)
+        pool.update("gate", "and", ~_VACANCIES)
         _wait_until_zero(b, pool.address("gate"), thread)
     with b.when(job["extras"].ne(0)):
         _wait_until_zero(b, job.address("extras_running"), thread)

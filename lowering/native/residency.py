@@ -25,9 +25,9 @@ def define_extra_thread(unit: Unit) -> None:
 
     b = unit.function(_EXTRA_THREAD, "ptr", {"job": "ptr"}, internal=True)
     job, thread = abi.JOB.at(b.args[0]), abi.THREAD.new(b)
-    thread["job"], thread["seat"] = (
+    thread["job"], thread["index"] = (
         job.pointer,
-        job["threads"] + job.update("extra_seats", "add", 1),
+        job["threads"] + job.update("extra_indices", "add", 1),
     )
     thread["poll"], thread["write"] = b.address_of(SPIN_POLL), job["write"]
     b.call(WORK, "void", [thread.pointer])

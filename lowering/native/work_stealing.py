@@ -13,26 +13,26 @@ from tilejit.lowering import abi
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 
-_MOST_SHARES = 64
-_SHARE = abi.Layout("next end |")
+_MOST_RANGES = 64
+_RANGE = abi.Layout("next end |")
 
 
-def deal(b: Builder, job: abi.Record) -> None:
+def divide_work(b: Builder, job: abi.Record) -> None:
     """Blocks that may wait for earlier ones make a single share, so they start in order."""
     total = job["total"]
     count = total.op("udiv", job["smallest_chunk"]).intrinsic("smin", job["threads"])
-    count = job["spins"].ne(0).select(1, count.intrinsic("smin", _MOST_SHARES).intrinsic("smax", 1))
-    job["shares"] = b.stack(f"[{_MOST_SHARES * _SHARE.size} x i8], align 128", "shares")
-    job["share_count"], size = count, (total + count - 1).op("udiv", count)
+    count = job["spins"].ne(0).select(1, count.intrinsic("smin", _MOST_RANGES).intrinsic("smax", 1))
+    job["ranges"] = b.stack(f"[{_MOST_RANGES * _RANGE.size} x i8], align 128", "shares")
+    job["range_count"], size = count, (total + count - 1).op("udiv", count)
     with b.loop(count) as number:
-        share = _SHARE.at(job["shares"], number)
+        share = _RANGE.at(job["ranges"], number)
         share["next"], share["end"] = number * size, (number * size + size).intrinsic("smin", total)
 
 
 def unclaimed(b: Builder, job: abi.Record) -> V:
     blocks = b.variable(b.i64(0))
-    with b.loop(job["share_count"]) as number:
-        blocks.set(blocks.get() + _left_in(_SHARE.at(job["shares"], number)))
+    with b.loop(job["range_count"]) as number:
+        blocks.set(blocks.get() + _left_in(_RANGE.at(job["ranges"], number)))
     return blocks.get()
 
 
@@ -43,10 +43,10 @@ def _left_in(share: abi.Record) -> V:
 def take_chunks(b: Builder, thread: abi.Record, run: Callable[[V, V], None]) -> None:
     """Calls `run(first, last)` for each chunk that the thread claims, until it has a fault."""
     job = abi.JOB.at(thread["job"])
-    count = job["share_count"]
+    count = job["range_count"]
     parts = (job["threads"] + count - 1).op("udiv", count) * 2
     with b.loop(count) as turn, b.forever() as done:
-        share = _SHARE.at(job["shares"], (thread["home"] + turn).op("urem", count))
+        share = _RANGE.at(job["ranges"], (thread["home"] + turn).op("urem", count))
         left = _left_in(share)
         b.jump_if(left.eq(0) | thread["fault"].ne(0), done)
         # Chunks shrink towards the end, so that the threads finish together.

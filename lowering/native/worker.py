@@ -19,7 +19,7 @@ _DEFAULT_MXCSR = 0x1F80
 def define_work(unit: Unit) -> None:
     """`tilejit_work(thread)` claims chunks of a job's blocks until none is left.
 
-    The thread's `job`, `seat`, `home`, `poll` and `write` must be set. Its arena grows as needed
+    The thread's `job`, `index`, `home`, `poll` and `write` must be set. Its arena grows as needed
     and is the caller's to free. The job keeps the fault of the lowest block that failed; for an
     assertion, its `a` is memory that the caller frees.
     """
@@ -82,7 +82,7 @@ def free_fault(b: Builder, job: abi.Record) -> None:
 @contextlib.contextmanager
 def _default_floating_point(b: Builder) -> Iterator[None]:
     """Round to nearest and keep subnormals, whatever the caller has set; then put that back."""
-    if b.target.is_x86:
+    if b.machine.is_x86:
         saved, wanted = b.stack("i32", "mxcsr"), b.stack("i32", "mxcsr")
         wanted.store(b.i32(_DEFAULT_MXCSR))
         b.call("llvm.x86.sse.stmxcsr", "void", [saved])
@@ -112,7 +112,7 @@ def is_null(pointer: V) -> V:
 
 def pause(b: Builder) -> None:
     """Tell the core that this is a spin loop."""
-    if b.target.is_x86:
+    if b.machine.is_x86:
         b.call("llvm.x86.sse2.pause", "void", [])
     else:
         b.call("llvm.aarch64.hint", "void", [b.i32(1)])

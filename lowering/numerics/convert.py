@@ -44,7 +44,7 @@ def widen(value: V, element: t.Element) -> V:
         bits = value.resize("i32") << 23
         # The top fraction bit turns the first code into 2**-127 and the last into NaN.
         return as_float(((value + 1).compare("ult", 2)).select(bits | 1 << 22, bits))
-    if value.b.target.converts_f16 and form.signed:
+    if value.b.machine.converts_f16 and form.signed:
         return _widen_through_f16(value, element)
     return _widen_by_fields(value.resize("i32"), element)
 
@@ -94,7 +94,7 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
         return _narrow_to_exponent(value, up=mode == "positive_inf")
     if mode == "nearest_away":  # a bit far below the ones that are kept breaks every tie
         value = is_finite(value).select(as_float(value.as_int() | 1), value)
-    if element is t.F16 and value.b.target.converts_f16:
+    if element is t.F16 and value.b.machine.converts_f16:
         code = value.cast("fptrunc", "half").as_int()
     else:
         code = _narrow_by_fields(value, element).resize(register_kind(element))
@@ -105,7 +105,7 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
 
 def _high_halves(words: V) -> V:
     """AVX-512 picks them from two vectors in one instruction; shifting and narrowing takes five."""
-    if words.lanes > 1 and words.known is None and words.b.target.avx512:
+    if words.lanes > 1 and words.known is None and words.b.machine.avx512:
         return words.bitcast("i16").shuffle(range(1, 2 * words.lanes, 2))
     return (words >> 16).resize("i16")
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.numerics import convert, integers
-from tilejit.lowering.numerics import floats as arithmetic
+from tilejit.lowering.numerics import convert, floats, integers
 from tilejit.lowering.numerics.elements import register_kind
 from tilejit.lowering.numerics.math import exponential, hyperbolic, logarithm, power, trigonometry
 from tilejit.lowering.numerics.math.basics import flush_subnormal
@@ -42,7 +41,7 @@ def cost(op: Op) -> int:
     if total and op.name not in ("select", "absf", "negf"):
         total += sum(_conversion_cost(value.element, 1) for value in op.inputs)
         total += _conversion_cost(op.result.element, 5)
-    if op.name in arithmetic.BASIC and op.attrs["rounding_mode"] in _DIRECTED:
+    if op.name in floats.BASIC and op.attrs["rounding_mode"] in _DIRECTED:
         total += 40
     return total
 
@@ -116,11 +115,11 @@ def _resize(op: Op, x: V) -> V:
 
 
 def _basic(op: Op, *operands: V) -> V:
-    return arithmetic.basic(op.name, list(operands), op.result.element, op.attrs["rounding_mode"])
+    return floats.basic(op.name, list(operands), op.result.element, op.attrs["rounding_mode"])
 
 
 def _extremum(op: Op, x: V, y: V) -> V:
-    return arithmetic.extremum(x, y, op.name == "maxf", op.attrs["propagate_nan"])
+    return floats.extremum(x, y, op.name == "maxf", op.attrs["propagate_nan"])
 
 
 # fmt: off

@@ -62,7 +62,7 @@ def _divide(x: V, y: V, approximate: bool) -> V:
         y = (magnitude(y) > 2.0**126).select(y.like(math.inf).intrinsic("copysign", y), y)
     # LLVM itself multiplies for a power of two.
     is_plain = y.known is not None and (y.known < 0 or math.frexp(y.known)[0] == 0.5)
-    is_slow = x.b.target.avx512 and not x.b.target.habits.divides_quickly
+    is_slow = x.b.machine.avx512 and not x.b.machine.tuning.divides_quickly
     if is_slow and x.bits == 32 and x.lanes >= 16 and y.lanes == 1 and not is_plain:
         return _divide_by_scalar(x, y)
     return x / y
@@ -84,7 +84,7 @@ def _divide_by_scalar(x: V, y: V) -> V:
 def _fma_to_odd(operands: list[V], element: t.Element) -> V:
     """A float that is a 16-bit tie only if the exact result is, as the odd one around it is."""
     x, y, z = operands
-    if x.b.target.avx512:
+    if x.b.machine.avx512:
         down, up = (avx512.fma_rounded(x, y, z, way) for way in ("negative_inf", "positive_inf"))
         return (down.as_int() & 1).eq(0).select(up, down)
     if element is t.F16:
@@ -94,7 +94,7 @@ def _fma_to_odd(operands: list[V], element: t.Element) -> V:
         wide_x, wide_y, wide_z = (value.cast("fpext", "double") for value in operands)
         return to_odd_float(_sum_to_odd(wide_x * wide_y, wide_z))
 
-    if not x.b.target.fma:
+    if not x.b.machine.fma:
         return in_doubles()
     nearest, product = x.intrinsic("fma", y, z), x * y
     is_tie = (nearest.as_int() & 0xFFFF).eq(0x8000)
@@ -119,7 +119,7 @@ def extremum(x: V, y: V, larger: bool, propagate_nan: bool) -> V:
         wins_ties = y.known != 0 or (math.copysign(1, y.known) > 0) == larger
         predicate = ("u" if propagate_nan else "o") + ("g" if larger else "l")
         return x.compare(predicate + ("t" if wins_ties else "e"), y).select(x, y)
-    if not x.b.target.avx512:
+    if not x.b.machine.avx512:
         return x.intrinsic(("maximum" if larger else "minimum") + "num" * (not propagate_nan), y)
 
     def pick(first: V, second: V) -> V:

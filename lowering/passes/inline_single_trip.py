@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator
 
 from tilejit.ir.effects import carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
-from tilejit.lowering.analysis.scalars import GRID_QUERIES, Formulas, has_plain_bounds
+from tilejit.lowering.analysis.scalars import GRID_QUERIES, Scalars, has_plain_bounds
 from tilejit.lowering.analysis.uses import Plan
 from tilejit.lowering.passes.resize_blocks import Rewriter, tidy
 
 
-def counted_loops(function: Function, formulas: Formulas) -> list[Op]:
+def counted_loops(function: Function, scalars: Scalars) -> list[Op]:
     """Those whose trips follow from the launch's arguments alone, and always reach their end."""
     plan, ops = Plan(function), list(function.body.walk())
     # A power takes a shortcut, which rounds differently, if its exponent turns out to be constant.
@@ -23,10 +23,10 @@ def counted_loops(function: Function, formulas: Formulas) -> list[Op]:
         return []
 
     def is_counted(loop: Op) -> bool:
-        if not (has_plain_bounds(loop) and formulas.numbers.keys() >= set(loop.inputs[:3])):
+        if not (has_plain_bounds(loop) and scalars.numbers.keys() >= set(loop.inputs[:3])):
             return False
-        behind = formulas.behind(formulas.numbers[bound] for bound in loop.inputs[:3])
-        sources = (formulas.list[number].value.op for number in behind)
+        behind = scalars.behind(scalars.numbers[bound] for bound in loop.inputs[:3])
+        sources = (scalars.list[number].value.op for number in behind)
         return not any(op and op.name in GRID_QUERIES for op in sources)
 
     loops = (op for op in ops if op.name == "for")

@@ -14,13 +14,13 @@ from tilejit.ir.effects import Effects, Origin, carried_arguments
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.analysis.independence import (
-    Inseparable,
+    Missed,
     constant_of,
     require,
     tensor_behind,
     without_assumptions,
 )
-from tilejit.lowering.analysis.scalars import GRID_QUERIES, Formulas, has_plain_bounds, is_block_id
+from tilejit.lowering.analysis.scalars import GRID_QUERIES, Scalars, has_plain_bounds, is_block_id
 from tilejit.lowering.analysis.uses import Plan, is_movable, is_plain_access
 from tilejit.lowering.passes.inline_single_trip import inline_loops
 from tilejit.lowering.passes.resize_blocks import Appender, Rewriter, tidy
@@ -34,22 +34,22 @@ _CHEAP_ON_FLOATS = ("ftof", "addf", "mulf")
 
 
 def regridding(function: Function, effects: Effects) -> Regridding | None:
-    with contextlib.suppress(Inseparable):
+    with contextlib.suppress(Missed):
         return Regridding(function, effects)
     return None
 
 
 class Regridding:
-    """Raises Inseparable if there is nothing to undo, or if a fault could name a block."""
+    """Raises Missed if there is nothing to undo, or if a fault could name a block."""
 
     def __init__(self, function: Function, effects: Effects) -> None:
         ops, self._plan = list(function.body.walk()), Plan(function)
         stores = self._plan.view_stores
         require(stores)
         self.loop = self._job_loop(function, stores)
-        self.formulas = Formulas(function, {self.loop})
+        self.scalars = Scalars(function, {self.loop})
         self.coordinates = self._coordinates(stores[0])  # the formula of each new block id
-        places = [self.formulas.list[number] for number in self.coordinates]
+        places = [self.scalars.list[number] for number in self.coordinates]
         if self.loop and not any(each.follows_counter for each in places):
             self.loop = None
         require(self.loop or not all(is_block_id(each.value) for each in places))
@@ -83,14 +83,14 @@ class Regridding:
         op = without_assumptions(value).op
         if op and op.name == "exti" and op.inputs[0].element is t.I32:
             value = op.inputs[0]
-        return self.formulas.numbers.get(value)
+        return self.scalars.numbers.get(value)
 
     def _coordinates(self, store: Op) -> list[int]:
         found: dict[int, int] = {}
         for value, size in zip(store.operands["index"], store["view"].view.tile, strict=True):
             number = self.number_of(value)
-            if number is not None and self.formulas.list[number].follows_id:
-                require(self.formulas.list[number].value.element in (t.I32, t.I64))
+            if number is not None and self.scalars.list[number].follows_id:
+                require(self.scalars.list[number].value.element in (t.I32, t.I64))
                 found.setdefault(number, size)
         require(0 < len(found) <= 3)
         order = list(reversed(found))
@@ -99,7 +99,7 @@ class Regridding:
         return order
 
     def _require_independent_jobs(self, accesses: list[Op], effects: Effects) -> None:
-        """Each job must keep to its own slab of every array that is written."""
+        """Each job must keep to its own jam of every array that is written."""
         slabs: dict[Origin, set[Hashable]] = {origin: set() for origin in effects.written}
         for op in accesses:
             for origin in (each for each in effects.origins_of(op) if each in slabs):
@@ -110,9 +110,9 @@ class Regridding:
         view, tensor = access["view"].view, tensor_behind(access["view"])
         index = [self.number_of(value) for value in access.operands["index"]]
         if not (tensor and view.kind == "partition_view" and set(index) >= set(self.coordinates)):
-            raise Inseparable
+            raise Missed
         axes = [index.index(number) for number in self.coordinates]
-        inputs = [self.formulas.numbers.get(v, without_assumptions(v)) for v in tensor.inputs]
+        inputs = [self.scalars.numbers.get(v, without_assumptions(v)) for v in tensor.inputs]
         return view.tensor, *inputs, *((view.dim_map[axis], view.tile[axis]) for axis in axes)
 
 
@@ -156,7 +156,7 @@ class _Regridder(Rewriter):
         return new
 
     def input(self, before: Appender, op: Op, position: int, old: Value) -> Value:
-        number, coordinates = self.found.formulas.numbers.get(old), self.found.coordinates
+        number, coordinates = self.found.scalars.numbers.get(old), self.found.coordinates
         if number not in coordinates:
             return self.copies[old]
         block_id = self.ids[coordinates.index(number)]

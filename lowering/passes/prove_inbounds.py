@@ -12,15 +12,15 @@ from typing import NamedTuple
 from tilejit.interp.numbers import Array
 from tilejit.ir.nodes import Function, Op
 from tilejit.lowering.analysis.independence import tensor_behind
-from tilejit.lowering.analysis.scalars import Formulas, has_plain_bounds, is_block_id
+from tilejit.lowering.analysis.scalars import Scalars, has_plain_bounds, is_block_id
 from tilejit.lowering.passes.resize_blocks import Rewriter
-from tilejit.runtime.specialize.evaluate import Scalars
+from tilejit.runtime.specialize.evaluate import Evaluator
 
 
 class _Claim(NamedTuple):
     """That 0 <= index * step <= length - size."""
 
-    formulas: tuple[int, ...]  # of the index, and of the length unless that is fixed
+    scalars: tuple[int, ...]  # of the index, and of the length unless that is fixed
     fixed_length: int | None
     step: int
     size: int
@@ -38,12 +38,12 @@ class Inbounds:
     def __init__(self, function: Function) -> None:
         ops = list(function.body.walk())
         loops = {op for op in ops if op.name == "for" and has_plain_bounds(op)}
-        self._formulas = Formulas(function, loops)
+        self._formulas = Scalars(function, loops)
         marked = [op for op in ops if any(op.attrs.get("inbounds", ()))]
         self.marked = tuple(op.serial for op in marked)
         self._claims = {op.serial: claims for op in marked if (claims := self._claims_of(op))}
-        wanted = (n for claims in self._claims.values() for each in claims for n in each.formulas)
-        self._scalars = Scalars(function, self._formulas, wanted)
+        wanted = (n for claims in self._claims.values() for each in claims for n in each.scalars)
+        self._scalars = Evaluator(function, self._formulas, wanted)
         self._proved = functools.lru_cache(maxsize=256)(self._search)
 
     def _claims_of(self, op: Op) -> list[_Claim] | None:
@@ -72,12 +72,12 @@ class Inbounds:
         return tuple(serial for serial, claims in self._claims.items() if all(map(holds, claims)))
 
     def _holds(self, grid: list[int], given: dict[int, Array], claim: _Claim) -> bool:
-        values = (self._formulas.list[n].value for n in self._formulas.behind(claim.formulas))
+        values = (self._formulas.list[n].value for n in self._formulas.behind(claim.scalars))
         axes = {
             value.op.results.index(value) for value in values if value.op and is_block_id(value)
         }
         blocks = [side if axis in axes else 1 for axis, side in enumerate(grid)]
-        if not (found := self._scalars.in_every_trip(claim.formulas, grid, blocks, given)):
+        if not (found := self._scalars.in_every_trip(claim.scalars, grid, blocks, given)):
             return False
         length = claim.fixed_length or found[1].clip(0)
         return bool(((found[0] >= 0) & (found[0] <= (length - claim.size) // claim.step)).all())

@@ -15,7 +15,7 @@ from tilejit.ir.floats import padding_bits
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.lowering.analysis.delinearize import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.analysis.independence import (
-    Inseparable,
+    Missed,
     constant_of,
     require,
     without_assumptions,
@@ -49,7 +49,7 @@ def _padding(load: Op) -> str:
     for name in _PADDINGS if number is not None else ():
         if number == t.to_signed(padding_bits(name, element), element.bits):
             return name
-    raise Inseparable
+    raise Missed
 
 
 class _Lifter:
@@ -64,7 +64,7 @@ class _Lifter:
             for op in ops:
                 replacement = Block([])
                 if op.name in ("load_ptr_tko", "store_ptr_tko") and op.optional("mask"):
-                    with contextlib.suppress(Inseparable):
+                    with contextlib.suppress(Missed):
                         self.lift(Appender(replacement, op), op)
                         block.ops += replacement.ops
                         continue

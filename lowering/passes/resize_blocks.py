@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Block, Dense, Function, Op, Value
 from tilejit.ir.table import complete
-from tilejit.lowering.analysis.independence import Division, Separation
+from tilejit.lowering.analysis.independence import DividedAxis, Independence
 from tilejit.lowering.analysis.uses import Plan
 
 # For each axis of the grid: 2^n blocks become one; or, if n is negative, one becomes 2^-n.
-Doublings = tuple[int, ...]
+Log2Factors = tuple[int, ...]
 _INDEX = t.TileType((), t.I32)
 
 
@@ -24,16 +24,16 @@ class Share(NamedTuple):
     axis: int
     grid_axis: int
     size: int
-    keeps_positions: bool  # see Division
+    keeps_positions: bool  # see DividedAxis
 
 
 def doubled(size: int, times: int) -> int:
     return size << times if times >= 0 else size >> -times
 
 
-def widened(function: Function, doublings: Doublings) -> Function:
+def widened(function: Function, log2_factors: Log2Factors) -> Function:
     """Its block ids count the new blocks. The kernel must be separable along each changed axis."""
-    parts = [(Separation(function, n), times) for n, times in enumerate(doublings) if times]
+    parts = [(Independence(function, n), times) for n, times in enumerate(log2_factors) if times]
     return _Widener(parts).function(function)
 
 
@@ -48,17 +48,17 @@ def tidy(function: Function) -> None:
         block.ops = [op for op in block.ops if op not in dead]
 
 
-def _scaled(shape: Sequence[int], doublings: dict[int, int]) -> tuple[int, ...]:
-    return tuple(doubled(size, doublings.get(axis, 0)) for axis, size in enumerate(shape))
+def _scaled(shape: Sequence[int], log2_factors: dict[int, int]) -> tuple[int, ...]:
+    return tuple(doubled(size, log2_factors.get(axis, 0)) for axis, size in enumerate(shape))
 
 
 class Rewriter:
     """Copies a function, with each division's axes doubled so many times."""
 
-    def __init__(self, parts: Sequence[tuple[Division, int]]) -> None:
-        self._axes: dict[Value, dict[int, int]] = defaultdict(dict)  # each with its doublings
-        self._accesses: dict[Op, list[tuple[Division, int]]] = defaultdict(list)
-        self._operands: dict[tuple[Op, int], list[tuple[Division, int]]] = defaultdict(list)
+    def __init__(self, parts: Sequence[tuple[DividedAxis, int]]) -> None:
+        self._axes: dict[Value, dict[int, int]] = defaultdict(dict)  # each with its log2_factors
+        self._accesses: dict[Op, list[tuple[DividedAxis, int]]] = defaultdict(list)
+        self._operands: dict[tuple[Op, int], list[tuple[DividedAxis, int]]] = defaultdict(list)
         for each, times in parts:
             for value, axis in each.axes.items():
                 self._axes[value][axis] = times
@@ -75,8 +75,8 @@ class Rewriter:
 
     def value(self, old: Value, op: Op | None = None) -> Value:
         type = old.type
-        if doublings := self._axes.get(old):
-            type = t.TileType(_scaled(old.shape, doublings), old.element)
+        if log2_factors := self._axes.get(old):
+            type = t.TileType(_scaled(old.shape, log2_factors), old.element)
         self.copies[old] = Value(type, old.name, op)
         return self.copies[old]
 
@@ -99,7 +99,7 @@ class Rewriter:
         for each, times in self._operands.get((op, position), ()):
             if old not in each.axes:
                 axis = each.operands[op, position]
-                if times < 0 and isinstance(each, Separation):
+                if times < 0 and isinstance(each, Independence):
                     value = before.own_piece(value, axis, times, each.grid_axis)
                 else:
                     value = before.repeat(value, axis, times)
@@ -124,7 +124,7 @@ class _Widener(Rewriter):
             new.attrs["shares"] = [
                 Share(axis := each.accesses[old], each.grid_axis, tile[axis], each.keeps_positions)
                 for each, _ in self._accesses[old]
-                if isinstance(each, Separation)
+                if isinstance(each, Independence)
             ]
 
 

@@ -11,7 +11,7 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import control_edges
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS
-from tilejit.lowering.analysis.independence import FOLDED_ROW_BITS, REGISTER, Division
+from tilejit.lowering.analysis.independence import FOLDED_ROW_BITS, REGISTER, DividedAxis
 from tilejit.lowering.analysis.uses import is_plain_access
 from tilejit.lowering.codegen.tiles.index import log2, long_axes
 from tilejit.lowering.passes.resize_blocks import Appender, Rewriter
@@ -21,7 +21,7 @@ _WHOLE = 1 << 62  # a length that no tile has
 _WITHOUT_DOTS = (t.F16, t.TF32, t.F32, t.F64)
 
 
-class Side(Division):
+class AxisClass(DividedAxis):
     """Axes of tiles that share their positions, and whose elements no op mixes."""
 
     def __init__(self, size: int, shortest: int) -> None:
@@ -33,12 +33,12 @@ class Side(Division):
         return [each for each in self.accesses.items() if each[0].name == "store_view_tko"]
 
 
-def sides_of(function: Function) -> list[Side]:
+def sides_of(function: Function) -> list[AxisClass]:
     """Those that a store has, and that could be shorter."""
     return _Linker(function).sides()
 
 
-def trimmed(function: Function, lengths: dict[Side, int]) -> Function:
+def trimmed(function: Function, lengths: dict[AxisClass, int]) -> Function:
     """Each tensor that a side's accesses touch must end within its length, a power of two.
 
     Their first tile then loses only padding, and the others stay wholly outside. A product that
@@ -48,7 +48,7 @@ def trimmed(function: Function, lengths: dict[Side, int]) -> Function:
 
 
 class _Trimmer(Rewriter):
-    def __init__(self, lengths: dict[Side, int]) -> None:
+    def __init__(self, lengths: dict[AxisClass, int]) -> None:
         sizes = ((side, max(length, side.shortest)) for side, length in lengths.items())
         super().__init__([(side, log2(size) - log2(side.size)) for side, size in sizes])
         self._kept_rows = {
@@ -76,7 +76,7 @@ class _Linker:
         self._accesses: list[tuple[Op, Axis]] = []
         self._visit(function.body, None, None)
 
-    def sides(self) -> list[Side]:
+    def sides(self) -> list[AxisClass]:
         members: dict[Axis, list[Axis]] = defaultdict(list)
         for axis in dict.fromkeys([*self._parents, *(axis for _, axis in self._accesses)]):
             members[self._root(axis)].append(axis)
@@ -85,7 +85,7 @@ class _Linker:
             shortest[self._root(axis)] = max(shortest[self._root(axis)], floor)
         sides = {}
         for root, axes in members.items():
-            side = Side(root[0].shape[root[1]], shortest[root])
+            side = AxisClass(root[0].shape[root[1]], shortest[root])
             side.axes = dict(axes)
             if side.shortest < side.size and len(side.axes) == len(axes):
                 sides[root] = side

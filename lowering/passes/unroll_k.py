@@ -11,7 +11,7 @@ import dataclasses
 from tilejit.ir import types as t
 from tilejit.ir.effects import carried_arguments
 from tilejit.ir.nodes import Function, Op
-from tilejit.lowering.analysis.independence import Division, Inseparable, constant_of, require
+from tilejit.lowering.analysis.independence import DividedAxis, Missed, constant_of, require
 from tilejit.lowering.analysis.uses import Plan, is_movable
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.passes.resize_blocks import Appender, Rewriter
@@ -20,8 +20,8 @@ SHALLOWEST = 16  # a step must be whole trips of the matrix kernel's main loop
 _LARGEST = 128 << 10  # bytes in a tile, as it is loaded or packed
 
 
-class Steps(Division):
-    """The loop's counter divides K. Raises Inseparable if it does anything else."""
+class Steps(DividedAxis):
+    """The loop's counter divides K. Raises Missed if it does anything else."""
 
     def __init__(self, plan: Plan, loop: Op) -> None:
         super().__init__()
@@ -54,24 +54,24 @@ class Steps(Division):
 def product_loops(plan: Plan) -> dict[Op, Steps]:
     found = {}
     for loop in (op for op in plan.function.body.walk() if op.name == "for"):
-        with contextlib.suppress(Inseparable):
+        with contextlib.suppress(Missed):
             found[loop] = Steps(plan, loop)
     return found
 
 
-def deepened(function: Function, doublings: dict[Op, tuple[Steps, int]]) -> Function:
+def deepened(function: Function, log2_factors: dict[Op, tuple[Steps, int]]) -> Function:
     """Each of these loops gets the attribute `steps`: how many of its own one trip takes."""
-    return _Deepener(doublings).function(function)
+    return _Deepener(log2_factors).function(function)
 
 
 class _Deepener(Rewriter):
-    def __init__(self, doublings: dict[Op, tuple[Steps, int]]) -> None:
-        super().__init__(list(doublings.values()))
-        self.doublings = doublings
+    def __init__(self, log2_factors: dict[Op, tuple[Steps, int]]) -> None:
+        super().__init__(list(log2_factors.values()))
+        self.log2_factors = log2_factors
 
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
-        if old in self.doublings:
-            new.attrs["steps"] = steps = 1 << self.doublings[old][1]
+        if old in self.log2_factors:
+            new.attrs["steps"] = steps = 1 << self.log2_factors[old][1]
             new.operands["step"] = [before.number(steps, old["step"].element)]
         elif tile := self.resized_tile(old):
             view = old["view"].view

@@ -10,7 +10,7 @@ from tilejit.lowering.schedule.gemm import form_of
 _MAY_BE_BUSY = "for", "loop", "reduce", "scan"
 
 
-def is_light(ctx: Context) -> bool:
+def is_memory_bound(ctx: Context) -> bool:
     """Call once the kernel is lowered."""
     if ctx.plan.products:
         return all(_has_half_vectors_of_sums(ctx, op) for op in ctx.plan.products)
@@ -21,4 +21,4 @@ def is_light(ctx: Context) -> bool:
 def _has_half_vectors_of_sums(ctx: Context, product: Op) -> bool:
     if product not in ctx.plan.long_products.values() or product.result.element.bytes > 4:
         return False
-    return form_of(ctx, product, is_long=True).crosswise_rows > 0
+    return form_of(ctx, product, in_k_loop=True).transposed_rows > 0

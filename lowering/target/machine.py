@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilejit.lowering.target import tuning as habits
+from tilejit.lowering.target import tuning
 
 # Starts a module whose time goes to long products. Their loops need no tuning from LLVM.
 MOSTLY_PRODUCTS = "; mostly matrix products\n"
 
 
-class Target(NamedTuple):
+class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str  # LLVM's list, such as "+avx2,+fma,-avx512f"
@@ -31,16 +31,16 @@ class Target(NamedTuple):
         return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
 
     @property
-    def habits(self) -> habits.Habits:
+    def tuning(self) -> tuning.Tuning:
         if not self.is_amd:
             if self.has("avx512fp16"):
-                return habits.SAPPHIRE_RAPIDS
+                return tuning.SAPPHIRE_RAPIDS
             if self.has("avx512vbmi2"):
-                return habits.ICE_LAKE
-            return habits.SKYLAKE if self.avx512 else habits.OTHERS
+                return tuning.ICE_LAKE
+            return tuning.SKYLAKE if self.avx512 else tuning.OTHERS
         if self.cpu == "znver5" or self.has("avx512vp2intersect"):
-            return habits.ZEN5
-        return habits.ZEN4 if self.avx512 else habits.ZEN3
+            return tuning.ZEN5
+        return tuning.ZEN4 if self.avx512 else tuning.ZEN3
 
     @property
     def vector_bytes(self) -> int:
@@ -73,7 +73,7 @@ class Target(NamedTuple):
     def has_amx(self) -> bool:
         return self.avx512 and all(self.has(f"amx-{part}") for part in ("tile", "int8", "bf16"))
 
-    def without_amx(self) -> Target:
+    def without_amx(self) -> Machine:
         return self._replace(features=self.features.replace("+amx-", "-amx-"))
 
     @property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 L1, L2 = 3, 2  # as llvm.prefetch numbers them
 
 
-class Habits(NamedTuple):
+class Tuning(NamedTuple):
     best_cache: int  # where to prefetch what is wanted soon
     follows_copies: bool = False  # plain copies are fastest with no prefetches
     follows_products: bool = False  # and so is a K loop's packing
@@ -28,7 +28,7 @@ class Habits(NamedTuple):
     skews_columns: bool = False  # of a transposed B, if eight would fill a set of the L1 cache
     # From this many bytes on, rows that come from memory may be walked four at a time.
     long_row: int = 3072
-    bypasses: bool = False  # results too big for the L3 cache are best stored past it
+    nontemporal: bool = False  # results too big for the L3 cache are best stored past it
     divides_quickly: bool = False  # by a scalar, no slower than through its corrected inverse
     # A vector of 512 bits takes two turns, so a product has time to read B from L2, and a chain of
     # ops needs three others to overlap with.
@@ -41,16 +41,16 @@ class Habits(NamedTuple):
         return (self.in_flight // rows, L2) if self.in_flight else (self.just_ahead, L1)
 
 
-ZEN3 = Habits(
+ZEN3 = Tuning(
     L1,
     follows_copies=True,
     follows_products=True,
     just_ahead=384,
     skews_columns=True,
     favours_the_stack=True,
-    bypasses=True,
+    nontemporal=True,
 )
-ZEN4 = Habits(
+ZEN4 = Tuning(
     L2,
     follows_copies=True,
     in_flight=16 << 10,
@@ -58,15 +58,15 @@ ZEN4 = Habits(
     reads_rows_in_turn=True,
     evicts_shared_rows=True,
     long_row=12 << 10,
-    bypasses=True,
+    nontemporal=True,
     divides_quickly=True,
     halves_vectors=True,
 )
-ZEN5 = Habits(L1, follows_strips=True, just_ahead=768, bypasses=True, divides_quickly=True)
-ICE_LAKE = Habits(
-    L1, follows_strips=True, favours_the_stack=True, bypasses=True, divides_quickly=True
+ZEN5 = Tuning(L1, follows_strips=True, just_ahead=768, nontemporal=True, divides_quickly=True)
+ICE_LAKE = Tuning(
+    L1, follows_strips=True, favours_the_stack=True, nontemporal=True, divides_quickly=True
 )
 # Intel's later CPUs with AVX-512 take these too, untimed.
 SAPPHIRE_RAPIDS = ICE_LAKE._replace(awaits_rows_of_a=True, reads_rows_in_turn=True)
-SKYLAKE = Habits(L1, follows_products=True, keeps_strips_near=True, slows_for_wide_vectors=True)
-OTHERS = Habits(L1)  # measured on Skylake, with AVX2 alone
+SKYLAKE = Tuning(L1, follows_products=True, keeps_strips_near=True, slows_for_wide_vectors=True)
+OTHERS = Tuning(L1)  # measured on Skylake, with AVX2 alone

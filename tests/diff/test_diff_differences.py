@@ -1,5 +1,7 @@
 """Each kind of difference is found once, in its class, with both lines."""
 
+# ruff: noqa: E501  (one case to a line)
+
 from pathlib import Path
 
 import pytest

@@ -1,5 +1,7 @@
 """What `diff` must call equivalent, and with which assumptions."""
 
+# ruff: noqa: E501  (one case to a line)
+
 import sys
 from pathlib import Path
 from random import Random

@@ -19,7 +19,7 @@ from op_values import INTS, dtype_of, from_memory, same_numbers, to_memory
 
 import tilejit
 from tilejit.lowering import abi
-from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes import block_sizes
 
 _MARK = "// launch: "
 _SECONDS = 600
@@ -98,8 +98,8 @@ def _argument(spec: dict[str, Any], memories: dict[str, np.ndarray]) -> Any:
 
 
 def _sized(launch: dict[str, Any]) -> Any:
-    fewest = 0 if launch.get("as_if_large") else widths.FEWEST_BYTES
-    return mock.patch.object(widths, "FEWEST_BYTES", fewest)
+    fewest = 0 if launch.get("as_if_large") else block_sizes.FEWEST_BYTES
+    return mock.patch.object(block_sizes, "FEWEST_BYTES", fewest)
 
 
 def _run(launch: dict[str, Any], kernel: Any) -> tuple[tilejit.KernelError | None, list[Any]]:

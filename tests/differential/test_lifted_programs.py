@@ -7,7 +7,7 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes import block_sizes
 from tilejit.lowering.passes.raise_views import lifted
 
 SIZE = 40_000
@@ -113,7 +113,7 @@ def outcome(kernel, grid, scalars):
 
 
 def test_lifted_accesses_agree_with_the_interpreter(monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     count, views = 4000 if os.environ.get("TILEJIT_TEST_LONG") else 150, 0
     for seed in range(count):
         text, grid, scalars = program(Random(seed))

@@ -7,7 +7,7 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes import block_sizes
 from tilejit.runtime.specialize import grids
 
 SIDE = 100
@@ -110,7 +110,7 @@ def outcome(text, engine, grid, scalars):
 
 
 def test_regridded_kernels_agree_with_the_interpreter(monkeypatch):
-    monkeypatch.setattr(widths, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(block_sizes, "FEWEST_BYTES", 0)
     monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")  # a faulty deal visits some tiles twice
     boxes, box_of = [], grids._box_of
     monkeypatch.setattr(grids, "_box_of", lambda each: boxes.append(box_of(each)) or boxes[-1])

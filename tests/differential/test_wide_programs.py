@@ -11,7 +11,7 @@ import numpy as np
 from program_writer import ProgramWriter
 
 import tilejit
-from tilejit.lowering.passes import block_sizes as widths
+from tilejit.lowering.passes import block_sizes
 from tilejit.lowering.passes.shrink_tiles import sides_of
 
 SIDE = 70  # of every array's axes
@@ -65,7 +65,7 @@ class Writer(ProgramWriter):
             new = [4 if size == 1 and n == axis else size for n, size in enumerate(shape)]
             return self.op(f"broadcast {value} : {here} -> {tile(new)}"), new
         if way == 3:
-            body = "(%a: tile<i32>, %b: tile<i32>) { %c = addi %a, %b : tile<i32> yield %c : tile<i32> }"
+            body = "(%a: tile<i32>, %b: tile<i32>) { %c = addi %a, %b : tile<i32> yield %c : tile<i32> }"  # noqa: E501
             head = f"scan {value} dim={axis} reverse=false identities=[0 : i32]"
             return self.op(f"{head} : {here} -> {here} {body}"), shape
         if way == 4:
@@ -119,12 +119,12 @@ def test_wide_blocks_agree_with_the_interpreter(monkeypatch):
             )
         return tuple(doublings)
 
-    monkeypatch.setattr(widths.Widths, "_search", search)
+    monkeypatch.setattr(block_sizes.Widths, "_search", search)
     widened = 0
     for seed in SEEDS:
         text, grid = program(Random(seed))
         kernel = tilejit.compile(tilejit.parse(text), engine="jit")
-        if 0 in widths.Widths(kernel.function, kernel.effects).separations:
+        if 0 in block_sizes.Widths(kernel.function, kernel.effects).separations:
             widened += 1
             assert agrees(kernel, text, grid), f"seed {seed}\n{text}"
     assert widened > 20

@@ -20,10 +20,10 @@ from op_values import same_numbers
 import tilejit
 import tilejit.cpu
 from tilejit.lowering.llvmir import outlining
-from tilejit.lowering.target import tuning as habits
+from tilejit.lowering.target import tuning
 from tilejit.lowering.target.machine import Target
 from tilejit.runtime.jit import llvm
-from tilejit.runtime.specialize import reporting as observers
+from tilejit.runtime.specialize import reporting
 
 THREADS = 1, 2, 8, 32
 # The TILEJIT_CPU of each machine, and the tuning that it is given in place of that one's own.
@@ -32,10 +32,10 @@ MACHINES = {
     "small pieces": ("", None),
     "haswell": ("haswell", None),
     "x86-64": ("x86-64", None),
-    "zen3": ("haswell", habits.ZEN3),
-    "zen4": ("", habits.ZEN4),
-    "zen5": ("", habits.ZEN5),
-    "ice-lake": ("", habits.ICE_LAKE),
+    "zen3": ("haswell", tuning.ZEN3),
+    "zen4": ("", tuning.ZEN4),
+    "zen5": ("", tuning.ZEN5),
+    "ice-lake": ("", tuning.ICE_LAKE),
     "vnni": (IMITATOR, None),
     "amx": (AMX_IMITATOR, None),
 }
@@ -138,8 +138,8 @@ def _difference(found, expected, zeros_have_signs=True):
 
 def _become(machine, patch):
     cpu, tuning = MACHINES[machine]
-    if cpu in ("", "x86-64") or llvm.find_target().vector_bytes >= 32:
-        patch.setenv("TILEJIT_CPU", cpu if llvm.find_target().is_x86 else "")
+    if cpu in ("", "x86-64") or llvm.find_machine().vector_bytes >= 32:
+        patch.setenv("TILEJIT_CPU", cpu if llvm.find_machine().is_x86 else "")
     if tuning:
         patch.setattr(Target, "habits", tuning)
     if machine == "small pieces":  # or only the longest kernels would be outlined
@@ -155,7 +155,7 @@ def check(program):
         linecache.checkcache(str(path))
         _become(program.machine, patch)
         try:
-            with observers.optimizations() as used:
+            with reporting.optimizations() as used:
                 problem = next(
                     filter(lambda pair: pair[1], _comparisons(program, str(path), patch)), ()
                 )

@@ -6,9 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tilejit.cutile import frontend, launcher, tuning, versions
-from tilejit.cutile import real_gpu as gpu
-from tilejit.gpu import device as pretend_gpu
+from tilejit.cutile import frontend, launcher, real_gpu, tuning, versions
+from tilejit.gpu import device
 
 _undo: list[Callable[[], None]] = []
 
@@ -21,13 +20,13 @@ def _swap(name: str, old: Any, new: Any) -> None:
 
 
 def _replace_everywhere(home: Any, name: str, new: Any) -> None:
-    old = gpu.originals[name] = getattr(home, name)
+    old = real_gpu.originals[name] = getattr(home, name)
     _swap(name, old, new)
     _undo.append(lambda: _swap(name, new, old))
 
 
 def _replace(owner: Any, name: str, new: Any) -> None:
-    old = gpu.originals[name] = getattr(owner, name)
+    old = real_gpu.originals[name] = getattr(owner, name)
     setattr(owner, name, new)
     _undo.append(lambda: setattr(owner, name, old))
 
@@ -37,7 +36,7 @@ def _install(tile: Any) -> None:
     _replace_everywhere(extension, "launch", launcher.launch)
     _replace_everywhere(tuner, "exhaustive_search", tuning.with_first_mode(tuner.exhaustive_search))
     answers: list[tuple[Any, str, Callable[..., Any]]] = [
-        (extension, "get_compute_capability", lambda *_, **__: pretend_gpu.CAPABILITY),
+        (extension, "get_compute_capability", lambda *_, **__: device.CAPABILITY),
         (extension, "get_parameter_constraints_from_pyargs", frontend.parameter_constraints),
         (extension, "_benchmark", tuning.benchmark),
         (extension, "_synchronize_context", lambda: None),
@@ -50,9 +49,9 @@ def _install(tile: Any) -> None:
     ]
     for home, name, ours in answers:
         if hasattr(home, name):
-            _replace_everywhere(home, name, gpu.or_original(name, ours))
-    _replace(tile.kernel, "_compile", gpu.or_original("_compile", frontend.compile_bytecode))
-    timed = gpu.or_original("benchmark_with_timeout", tuning.benchmark_with_timeout)
+            _replace_everywhere(home, name, real_gpu.or_original(name, ours))
+    _replace(tile.kernel, "_compile", real_gpu.or_original("_compile", frontend.compile_bytecode))
+    timed = real_gpu.or_original("benchmark_with_timeout", tuning.benchmark_with_timeout)
     for name, value in {**tuning.LIMITS, "benchmark_with_timeout": timed}.items():
         if hasattr(tuner, name):
             _replace(tuner, name, value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import lt
 from typing import Any
 
-from tilejit.cutile import real_gpu as gpu
+from tilejit.cutile import real_gpu
 from tilejit.cutile.binding import Binding, check_grid
 from tilejit.cutile.frontend import compilations
 from tilejit.cutile.repeats import NOT_A_REPEAT
@@ -62,4 +62,4 @@ def _launch(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) -
         compiled.run(ready)
 
 
-_launch_anywhere = gpu.or_original("launch", _launch)
+_launch_anywhere = real_gpu.or_original("launch", _launch)

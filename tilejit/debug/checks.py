@@ -1,4 +1,4 @@
-"""The machine that runs under TILEJIT_CHECK=all. It goes on after a finding, to find the rest."""
+"""The interpreter for TILEJIT_CHECK=all. It goes on after a finding, to find the rest."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tilejit.debug import layout, races, taint
-from tilejit.debug import preconditions as promises
+from tilejit.debug import layout, preconditions, races, taint
 from tilejit.debug.taint import Cause
 from tilejit.errors import KernelError
 from tilejit.interp.faults import Fault, cite, source_lines
-from tilejit.interp.interpreter import Machine, Operands, Steps, flatten, written_tiles
+from tilejit.interp.interpreter import Interpreter, Operands, Steps, flatten, written_tiles
 from tilejit.interp.memory import distinct, is_read_modify_write
 from tilejit.interp.numbers import UNKNOWN, Array
 from tilejit.interp.views import Lanes
@@ -34,7 +33,7 @@ _DECISIVE = {
 }
 
 
-class CheckedMachine(Machine):
+class CheckedInterpreter(Interpreter):
     """A token's value is a set of earlier accesses, and tiles may carry `taint` marks."""
 
     def __init__(self, module: Module, function: Function, effects: Effects, launch: Launch):
@@ -46,7 +45,7 @@ class CheckedMachine(Machine):
         self.races = races.Races(self.memory, written)
         self.occupancy = functools.cache(lambda number: layout.occupancy(buffers[number]))
         self.causes: dict[tuple[Op, str], int] = {}
-        self.unused_strides = promises.unused_strides(function)
+        self.unused_strides = preconditions.unused_strides(function)
         self.reported: set[Any] = set()
 
     def is_new(self, kind: str, op: Op) -> bool:
@@ -123,7 +122,7 @@ class CheckedMachine(Machine):
         cause = taint.propagate(op, tiles, flatten(causes))
         if op.name == "assume" and op.result not in self.unused_strides:
             self.check_assumption(op, result, cause)
-        for why, lanes in promises.undefined_lanes(op, tiles, result):
+        for why, lanes in preconditions.undefined_lanes(op, tiles, result):
             cause = taint.first([cause, self.undefined(op, why, lanes)])
         return [taint.mark(result, cause)]
 
@@ -139,7 +138,7 @@ class CheckedMachine(Machine):
         return [tile["bits"] if taint.cause_of(tile) is None else tile for tile in results]
 
     def check_assumption(self, op: Op, value: Any, cause: Cause) -> None:
-        claim, numbers, false = promises.assumption(op, value)
+        claim, numbers, false = preconditions.assumption(op, value)
         false = np.asarray(false if cause is None else false & (cause == 0))
         if false.any() and self.is_new("assume", op):
             index = np.argwhere(false)[0].tolist()

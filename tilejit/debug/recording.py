@@ -10,7 +10,7 @@ import numpy as np
 from tilejit.debug import layout
 from tilejit.errors import Location
 from tilejit.interp.faults import source_lines
-from tilejit.interp.interpreter import Machine
+from tilejit.interp.interpreter import Interpreter
 from tilejit.interp.numbers import Array
 from tilejit.interp.views import Lanes
 from tilejit.ir.nodes import Op
@@ -85,8 +85,8 @@ def _add(boxes: list[Rectangle], new: Rectangle) -> None:
 
 
 class _Recording:
-    def __init__(self, machine: Machine, room: int) -> None:
-        self.machine, self.room = machine, room
+    def __init__(self, interpreter: Interpreter, room: int) -> None:
+        self.interpreter, self.room = interpreter, room
         self.lines: dict[tuple[tuple[str, int], ...], tuple[int, dict[str, Any]]] = {}
         self.touched: dict[tuple[Grid, int, int, str], list[Rectangle]] = {}
         self.coarse: set[int] = set()  # the buffers that are drawn roughly
@@ -102,7 +102,7 @@ class _Recording:
         return self.lines[key][0]
 
     def access(self, op: Op, lanes: Lanes, owner: Array) -> None:
-        memory, block = self.machine.memory, self.machine.block
+        memory, block = self.interpreter.memory, self.interpreter.block
         if self.room < -RECTANGLES_IN_TRACE:
             self.cut_at = self.cut_at or block
             return
@@ -123,12 +123,12 @@ class _Recording:
                 self.coarse.add(part.buffer)
 
     def number(self, block: Grid) -> int:
-        (x, y, z), (nx, ny, _) = block, self.machine.launch.grid
+        (x, y, z), (nx, ny, _) = block, self.interpreter.launch.grid
         return (z * ny + y) * nx + x
 
     def summary(self) -> dict[str, Any]:
         """Plain data, which keeps no array alive."""
-        machine, buffers = self.machine, self.machine.memory.buffers
+        interpreter, buffers = self.interpreter, self.interpreter.memory.buffers
         faults = [
             {
                 "text": str(fault.error),
@@ -136,11 +136,11 @@ class _Recording:
                 "line": self.line(fault.error.location) if fault.error.location else None,
                 "marks": [[n, rectangles(buffers[n], at)[0]] for n, at in fault.addresses.items()],
             }
-            for fault in machine.faults
+            for fault in interpreter.faults
         ]
         return {
-            "kernel": machine.function.name,
-            "grid": machine.launch.grid,
+            "kernel": interpreter.function.name,
+            "grid": interpreter.launch.grid,
             "arrays": [
                 {"name": b.name, "shape": b.shape, "plane": plane(b), "coarse": n in self.coarse}
                 for n, b in enumerate(buffers)
@@ -163,15 +163,15 @@ class Trace:
         self.left_out = 0
         self.room = RECTANGLES_IN_TRACE
 
-    def run(self, machine: Machine) -> None:
+    def run(self, interpreter: Interpreter) -> None:
         full = len(self.launches) >= LAUNCHES
-        recording = _Recording(machine, self.room)
-        machine.watcher = recording.access
+        recording = _Recording(interpreter, self.room)
+        interpreter.watcher = recording.access
         try:
-            machine.run()
+            interpreter.run()
         finally:
-            machine.watcher = None
-            if full and not (machine.faults and len(self.launches) < 2 * LAUNCHES):
+            interpreter.watcher = None
+            if full and not (interpreter.faults and len(self.launches) < 2 * LAUNCHES):
                 self.left_out += 1
             else:
                 self.room = recording.room

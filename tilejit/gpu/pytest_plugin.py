@@ -15,10 +15,10 @@ def pytest_addoption(parser: Any) -> None:
 
 def _start(wanted: bool) -> None:
     if wanted:
-        from tilejit.gpu import hooks as disguise
+        from tilejit.gpu import hooks
 
-        disguise.install()
-        disguise.pass_to_children()
+        hooks.install()
+        hooks.pass_to_children()
 
 
 def pytest_load_initial_conftests(early_config: Any) -> None:

@@ -22,15 +22,15 @@ def _installed(distribution: str) -> str:
 def describe() -> dict[str, str]:
     from tilejit.runtime.jit import llvm
 
-    target = llvm.runnable_target(settings.cpu())
+    machine = llvm.runnable_machine(settings.cpu())
     return {
         "tilejit": tilejit.__version__,
         "python": platform.python_version(),
         **{name: _installed(name) for name in ("numpy", "llvmlite", "cuda-tile")},
         "llvm": llvm.version(),
-        "target": target.triple,
-        "cpu": target.cpu,
-        "vectors": f"{target.vector_bytes * 8} bits, {'with' if target.fma else 'without'} FMA",
+        "machine": machine.triple,
+        "cpu": machine.cpu,
+        "vectors": f"{machine.vector_bytes * 8} bits, {'with' if machine.fma else 'without'} FMA",
         "threads": str(settings.num_threads()),
         "engine": settings.engine(),
         "check": settings.check(),

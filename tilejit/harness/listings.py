@@ -21,4 +21,4 @@ def listing(module: Module, stage: str, cpu: str | None, entry: str | None) -> s
 
     if entry is None and len(module.entries) > 1:
         entry = read_defaults(module, None).entry
-    return compile(module, entry).variants.listing(stage, llvm.find_target(cpu or settings.cpu()))
+    return compile(module, entry).variants.listing(stage, llvm.find_machine(cpu or settings.cpu()))

@@ -2,7 +2,7 @@
 
 A tile is an array of unsigned bit patterns, whatever its element type. `numbers` reads and rounds
 those bits; `integers`, `floats`, `tiles` and `reductions` give the ops that have no effect;
-`views`, `memory` and `atomics` give the ones that have; `machine` runs the blocks, one at a
+`views`, `memory` and `atomics` give the ones that have; `interpreter` runs the blocks, one at a
 time. `checked` builds TILEJIT_CHECK=all on top, and `recording` the trace.
 """
 
@@ -29,16 +29,18 @@ def interpret(
 ) -> None:
     """Run a launch. `deep` adds the checks for undefined behaviour."""
     # Late, because the JIT needs only `integers` of this package.
-    from tilejit.debug.checks import CheckedMachine
-    from tilejit.interp.interpreter import Machine
+    from tilejit.debug.checks import CheckedInterpreter
+    from tilejit.interp.interpreter import Interpreter
     from tilejit.system.fenv import default_float_state
 
     try:
         with default_float_state():
-            machine = (CheckedMachine if deep else Machine)(module, function, effects, launch)
+            interpreter = (CheckedInterpreter if deep else Interpreter)(
+                module, function, effects, launch
+            )
             if trace:
-                trace.run(machine)
+                trace.run(interpreter)
             else:
-                machine.run()
+                interpreter.run()
     except MemoryError:
         raise KernelError("the interpreter ran out of memory", function.location) from None

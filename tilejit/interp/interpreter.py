@@ -59,7 +59,7 @@ def written_tiles(operands: Operands) -> list[Array]:
     return [x for name in ("value", "tile", "arg", "val", "cmp") for x in operands.get(name, ())]
 
 
-class Machine:
+class Interpreter:
     """Ops that are not in RULES are the methods `run_NAME`. A token's value is None."""
 
     def __init__(

@@ -14,7 +14,7 @@ from tilejit.ir.reader import find_entry
 from tilejit.lowering.llvmir.builder import Unit
 from tilejit.lowering.native.header import header
 from tilejit.lowering.native.library import define_library
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import llvm
 from tilejit.system import files
 
@@ -32,25 +32,25 @@ def export(
         raise LaunchError("the output's name must end in .o, .so or .dylib", Location(output))
     if header_path and os.path.realpath(header_path) == os.path.realpath(output):
         raise LaunchError("the header and the code need different files", Location(output))
-    target = llvm.find_target(cpu or (None if triple else settings.cpu()), triple)
-    target = target.without_amx()  # the program that loads the code would have to ask for it
+    machine = llvm.find_machine(cpu or (None if triple else settings.cpu()), triple)
+    machine = machine.without_amx()  # the program that loads the code would have to ask for it
     entries = module.entries if module.entries and not entry else [find_entry(module, entry)]
-    unit = Unit(target)
+    unit = Unit(machine)
     signatures = define_library(unit, module, entries)
-    code = llvm.object_code(str(unit), target)
+    code = llvm.object_code(str(unit), machine)
     if suffix != ".o":
-        code = _link(code, target)
+        code = _link(code, machine)
     with files.replacing(output) as file:
         file.write(code)
         if header_path:
             files.write_text(header_path, header(signatures))
 
 
-def _link(code: bytes, target: Target) -> bytes:
-    architecture = target.triple.split("-")[0]
-    is_native = target.is_x86 == llvm.find_target().is_x86
+def _link(code: bytes, machine: Machine) -> bytes:
+    architecture = machine.triple.split("-")[0]
+    is_native = machine.is_x86 == llvm.find_machine().is_x86
     linker = os.environ.get("CC") or ("cc" if is_native else f"{architecture}-linux-gnu-gcc")
-    advice = "set CC to a C compiler for the target, or write a .o file and link it yourself"
+    advice = "set CC to a C compiler for the machine, or write a .o file and link it yourself"
     with tempfile.TemporaryDirectory() as folder:
         source, library = os.path.join(folder, "kernels.o"), os.path.join(folder, "kernels.so")
         with open(source, "wb") as file:

@@ -15,8 +15,8 @@ from tilejit.ir.nodes import Op
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.control.row_streams import (
     MOST_OPS,
-    Held,
-    Walk,
+    InRegisters,
+    StreamedLoop,
     carried_tiles,
     loads_of,
     only_walks,
@@ -26,7 +26,7 @@ from tilejit.lowering.codegen.control.row_streams import (
     step_cost,
 )
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.core.loops import define, sweep, with_lanes
+from tilejit.lowering.codegen.core.loops import define, loop_nest, with_lanes
 from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
 from tilejit.lowering.codegen.memory.access import view_box
 from tilejit.lowering.codegen.reduce.reduce import RowByRow
@@ -44,7 +44,7 @@ _AHEAD = 6144  # bytes to prefetch
 
 def _strip_width(ctx: Context, loop: Op) -> int:
     """How many columns of the carried tiles are in registers at once."""
-    tiles, register = carried_tiles(loop), ctx.b.target.vector_bytes
+    tiles, register = carried_tiles(loop), ctx.b.machine.vector_bytes
     width, column_bytes = tiles[0].shape[-1], sum(max(4, arg.element.bytes) for arg in tiles)
     if width * column_bytes <= _MOST_REGISTERS * register:
         return width
@@ -52,18 +52,18 @@ def _strip_width(ctx: Context, loop: Op) -> int:
 
 
 def is_walk(ctx: Context, loop: Op) -> bool:
-    target = ctx.b.target
-    if target.vector_bytes < 32 or not only_walks(ctx, loop):
+    machine = ctx.b.machine
+    if machine.vector_bytes < 32 or not only_walks(ctx, loop):
         return False
     width = _strip_width(ctx, loop)
     if width < carried_tiles(loop)[0].shape[-1]:
         longest = abi.STRIP_ROWS[0 if shares_a_row(loop) else 1]
-        if width < _NARROWEST_STRIP * target.lanes or not 0 < ctx.options.rows_within <= longest:
+        if width < _NARROWEST_STRIP * machine.lanes or not 0 < ctx.options.rows_within <= longest:
             return False
     # Only AVX-512 has masked loads of narrow elements.
-    maskable = target.avx512 or all(op.result.element.bits >= 32 for op in loads_of(loop))
-    is_light = step_cost(loop) * width <= _MOST_COST * target.lanes
-    return width >= target.lanes and maskable and is_light
+    maskable = machine.avx512 or all(op.result.element.bits >= 32 for op in loads_of(loop))
+    is_light = step_cost(loop) * width <= _MOST_COST * machine.lanes
+    return width >= machine.lanes and maskable and is_light
 
 
 def _check_bounds(ctx: Context, loop: Op, lower: V, steps: Steps) -> None:
@@ -79,15 +79,15 @@ def _check_bounds(ctx: Context, loop: Op, lower: V, steps: Steps) -> None:
 
 
 def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
-    b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(loop)
+    b, lanes, slots = ctx.b, ctx.b.machine.lanes, slots_of(loop)
     like = slots[0][0]
-    bits, unrolled = log2(like.tile.size), range(log2(lanes), log2(_strip_width(ctx, loop)))
-    strips = range(unrolled.stop, log2(like.shape[-1]))
+    bits, jam = log2(like.tile.size), range(log2(lanes), log2(_strip_width(ctx, loop)))
+    strips = range(jam.stop, log2(like.shape[-1]))
     b.note("interchange-strips" if strips else "interchange")
     _check_bounds(ctx, loop, ctx.integer(loop["lowerBound"]), steps)
     # Lines that come from memory need more leading than those in the L3 cache.
-    sampled = max(1, b.target.habits.sampled_lines >> ctx.options.may_be_large)
-    walk = Walk(ctx, loop, _AHEAD, LINE * sampled)
+    sampled = max(1, b.machine.tuning.sampled_lines >> ctx.options.may_be_large)
+    walk = StreamedLoop(ctx, loop, _AHEAD, LINE * sampled)
     results = [ctx.new_tile(arg.element, bits) for arg, *_ in slots]
     reductions = {
         result: RowByRow(ctx, users[0], result)
@@ -96,11 +96,11 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
     }
     b.note("reduce-in-registers", reductions)
 
-    with sweep(ctx, with_lanes(bits, range(log2(lanes))), range(strips.stop, bits), []) as row:
+    with loop_nest(ctx, with_lanes(bits, range(log2(lanes))), range(strips.stop, bits), []) as row:
         for reduction in reductions.values():
             reduction.start_row()
-        with sweep(ctx, row, strips, []) as strip:
-            places = variants(strip, unrolled)
+        with loop_nest(ctx, row, strips, []) as strip:
+            places = variants(strip, jam)
             end = number_of(b, places[-1][: strips.stop]) + lanes
             held = _walk_strip(ctx, walk, places, walk.whole_before(end), steps)
             for result, vectors in zip(results, held, strict=True):
@@ -119,10 +119,10 @@ def lower_walk(ctx: Context, loop: Op, steps: Steps) -> None:
 
 
 def _walk_strip(
-    ctx: Context, walk: Walk, places: list[Index], whole: V, steps: Steps
+    ctx: Context, walk: StreamedLoop, places: list[Index], whole: V, steps: Steps
 ) -> list[list[V]]:
     """Takes these places through all the steps. Returns each carried tile's vectors there."""
-    b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(walk.loop)
+    b, lanes, slots = ctx.b, ctx.b.machine.lanes, slots_of(walk.loop)
     held: list[dict[Index, Variable]] = [
         {place: b.variable(ctx.tile(initial).vector(place, lanes), "walk") for place in places}
         for _, initial, *_ in slots
@@ -130,7 +130,7 @@ def _walk_strip(
 
     def take(step: V, is_whole: bool) -> None:
         for (arg, *_), variables in zip(slots, held, strict=True):
-            ctx.values[arg] = Held(arg, variables)
+            ctx.values[arg] = InRegisters(arg, variables)
         walk.take(step, is_whole)
         for place in places:
             for (_, _, passed, _), variables in zip(slots, held, strict=True):

@@ -13,7 +13,7 @@ from tilejit.lowering.codegen.control.accumulate import is_walk, lower_walk
 from tilejit.lowering.codegen.control.wide_walks import is_wide_walk, take_whole_steps
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.codegen.gemm.k_loop import LongProduct, may_be_long
+from tilejit.lowering.codegen.gemm.k_loop import KLoop, may_be_long
 from tilejit.lowering.codegen.tiles.arena import Buffer
 from tilejit.lowering.codegen.tiles.index import Index, lane_bits, log2
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
@@ -54,7 +54,7 @@ class ScalarSlot(Slot):
         self.variable.set(self.ctx.scalar(value))
 
 
-class MovingSlot(ScalarSlot):
+class InductionSlot(ScalarSlot):
     """A tile whose elements all move by the same amount: only its first one is carried."""
 
     def __init__(self, ctx: Context, like: Value, initial: Value) -> None:
@@ -130,9 +130,9 @@ def _reads(tile: Tile) -> Iterator[tuple[Buffer, Tile, Index]]:
             yield buffer, leaf, index
 
 
-class ProductSlot(Slot):
+class KLoopSlot(Slot):
     def __init__(self, ctx: Context, product: Op, initial: Value, result: Value) -> None:
-        self.product = ctx.frames[product] = LongProduct(ctx, product, ctx.tile(initial), result)
+        self.product = ctx.frames[product] = KLoop(ctx, product, ctx.tile(initial), result)
 
     def finish(self) -> Tile:
         return self.product.finish()
@@ -156,11 +156,11 @@ def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
     for position, (arg, initial) in enumerate(zip(carried_arguments(op), initials, strict=True)):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
-        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.target, product):
-            slots.append(ProductSlot(ctx, product, initial, op.results[position]))
-        elif not arg.element.is_float and ctx.plan.moves_uniformly(op, position):
+        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.machine, product):
+            slots.append(KLoopSlot(ctx, product, initial, op.results[position]))
+        elif not arg.element.is_float and ctx.plan.is_induction(op, position):
             ctx.b.note("induction-tiles")
-            slots.append(MovingSlot(ctx, arg, initial))
+            slots.append(InductionSlot(ctx, arg, initial))
         else:
             slots.append(slot := SwappingSlot(ctx, arg))
             if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:

@@ -103,7 +103,7 @@ def shares_a_row(loop: Op) -> bool:
     return any(load.result.tile.size == tile.shape[-1] < tile.size for load in loads_of(loop))
 
 
-class Held(Tile):
+class InRegisters(Tile):
     """A carried tile's vectors that are in registers. Any others are read from `rest`."""
 
     def __init__(
@@ -119,7 +119,7 @@ class Held(Tile):
         return self.vectors[index]
 
 
-class Walk:
+class StreamedLoop:
     """A loop that only walks. Its steps from `lower` up to `whole` need no masks."""
 
     def __init__(self, ctx: Context, loop: Op, ahead: int, spacing: int = LINE) -> None:
@@ -127,10 +127,10 @@ class Walk:
         self.ctx, self.loop = ctx, loop
         self.lower, upper, stride = map(ctx.integer, loop.inputs[:3])
         set_counter(ctx, loop, ctx.b.i64(0))
-        self.tiles = {load: Walked(ctx, load, ahead, spacing) for load in loads_of(loop)}
+        self.tiles = {load: RowStream(ctx, load, ahead, spacing) for load in loads_of(loop)}
         self._last = ((self.lower >= 0) & stride.eq(1)).select(upper, self.lower)
         self.whole = self.whole_before(ctx.b.i64(carried_tiles(loop)[0].shape[-1]))
-        vectors = carried_tiles(loop)[0].tile.size // ctx.b.target.lanes
+        vectors = carried_tiles(loop)[0].tile.size // ctx.b.machine.lanes
         ctx.poll((self.whole - self.lower) * (len(loop.regions[0].ops) * vectors))
 
     def whole_before(self, column: V) -> V:
@@ -151,7 +151,7 @@ class Walk:
                 self.ctx.lower_op(op)
 
 
-class Walked(Tile):
+class RowStream(Tile):
     """A load's tile at the loop's current step, read where it lies. Lanes run along its rows."""
 
     cost = 2
@@ -190,7 +190,7 @@ class Walked(Tile):
             ahead = ahead.intrinsic("smax", self.length * self.element.bytes)
             row = row.offset(strip * (self.length + (size - 1) >> len(columns)), kind)
         place = row.offset(self.step * width, kind).offset(first, kind)
-        self.b.prefetch(place.offset(ahead), locality=self.b.target.habits.best_cache)
+        self.b.prefetch(place.offset(ahead), locality=self.b.machine.tuning.best_cache)
 
     def evaluate(self, index: Index, lanes: int) -> V:
         b, inner, kind = self.b, self.box.axes[0], stored_kind(self.element)

@@ -1,6 +1,6 @@
 """Takes the whole steps of a walk along four long rows at once, which come from memory.
 
-Most of the sums lie on the stack, and each step is unrolled. On Zen 3, loads that miss the caches
+Most of the sums lie on the stack, and each step is jam. On Zen 3, loads that miss the caches
 overlap better among accesses at fixed distances from the stack pointer than among any others. Ice
 Lake reads four rows from memory faster than one. On Zen 4, it pays only if the four share a row,
 which is then read a quarter as often.
@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from tilejit.ir.nodes import Op
 from tilejit.lowering.codegen.control.row_streams import (
-    Held,
-    Walk,
+    InRegisters,
+    StreamedLoop,
     carried_tiles,
     loads_of,
     only_walks,
@@ -34,25 +34,25 @@ _NEXT_ROWS = 256  # bytes to prefetch of each of the next block's rows
 
 
 def is_wide_walk(ctx: Context, loop: Op) -> bool:
-    target, options, tiles = ctx.b.target, ctx.options, carried_tiles(loop)
-    streams = options.streams_long_rows and options.views_fit and target.vector_bytes >= 32
+    machine, options, tiles = ctx.b.machine, ctx.options, carried_tiles(loop)
+    streams = options.streams_long_rows and options.views_fit and machine.vector_bytes >= 32
     if not (streams and only_walks(ctx, loop)):
         return False
     width, size = tiles[0].shape[-1], sum(tile.tile.size for tile in tiles)
-    habits = target.habits
-    if not (habits.favours_the_stack or (habits.evicts_shared_rows and shares_a_row(loop))):
+    tuning = machine.tuning
+    if not (tuning.favours_the_stack or (tuning.evicts_shared_rows and shares_a_row(loop))):
         return False
-    fits = width >= _NARROWEST and size <= _MOST_VECTORS * target.lanes
+    fits = width >= _NARROWEST and size <= _MOST_VECTORS * machine.lanes
     is_light = step_cost(loop) <= _MOST_COST and all(tile.element.bits == 32 for tile in tiles)
     return tiles[0].tile.size == _ROWS * width and fits and is_light
 
 
 def take_whole_steps(ctx: Context, loop: Op) -> V:
     """Returns the first step that is left. The loop's arguments are then the sums so far."""
-    b, lanes, slots = ctx.b, ctx.b.target.lanes, slots_of(loop)
+    b, lanes, slots = ctx.b, ctx.b.machine.lanes, slots_of(loop)
     bits, row_bits = log2(slots[0][0].tile.size), log2(slots[0][0].shape[-1])
     b.note("unroll-and-jam")
-    walk, homes = Walk(ctx, loop, b.target.habits.ahead_in(_ROWS)[0]), []
+    walk, homes = StreamedLoop(ctx, loop, b.machine.tuning.ahead_in(_ROWS)[0]), []
     for arg, initial, *_ in slots:
         memory = b.stack(f"[{arg.tile.size // lanes} x <{lanes} x i32>]", "sums")
         homes.append(Stored(memory, arg.element, dense_strides(arg.element, bits), ()))
@@ -68,7 +68,7 @@ def take_whole_steps(ctx: Context, loop: Op) -> V:
     ]
     with ctx.lazily(), b.loop(walk.whole, walk.lower) as step:
         for (arg, *_), home, variables in zip(slots, homes, held, strict=True):
-            ctx.values[arg] = Held(arg, variables, home)
+            ctx.values[arg] = InRegisters(arg, variables, home)
         walk.take(step, is_whole=True)
         for place in places:
             values = [ctx.tile(passed).vector(place, lanes) for _, _, passed, _ in slots]

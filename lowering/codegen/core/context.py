@@ -11,21 +11,21 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import Effects
 from tilejit.ir.nodes import Block, Module, Op, Value
 from tilejit.lowering import abi
-from tilejit.lowering.analysis.uses import Plan, is_steady
-from tilejit.lowering.codegen.core.prefetch import Streams
+from tilejit.lowering.analysis.uses import Plan, is_block_invariant
+from tilejit.lowering.codegen.core.prefetch import Prefetcher
 from tilejit.lowering.codegen.tiles.arena import Arena
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.codegen.tiles.lazy import Tile, Uniform
 from tilejit.lowering.codegen.tiles.stored import Stored, in_buffer
 from tilejit.lowering.llvmir.builder import Builder, safe_name
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.passes.shrink_tiles import Side, sides_of
+from tilejit.lowering.passes.shrink_tiles import AxisClass, sides_of
 
 if TYPE_CHECKING:
-    from tilejit.lowering.codegen.memory.backlogs import Backlog
+    from tilejit.lowering.codegen.memory.backlogs import Batch
     from tilejit.lowering.codegen.memory.bounds import Spans
     from tilejit.lowering.codegen.memory.boxes import Box
-    from tilejit.lowering.codegen.memory.privatize import Tally
+    from tilejit.lowering.codegen.memory.privatize import Histogram
 
 
 class Options(NamedTuple):
@@ -37,7 +37,7 @@ class Options(NamedTuple):
     streams_long_rows: bool = False  # whether they are, and the largest has long rows
     rows_within: int = 0  # the first of STRIP_ROWS that the largest's rows fit in, if any
     first_axis: int = 0  # of the grid, along which a thread goes from one block to the next
-    doublings: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
+    log2_factors: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
     depth: int = 0  # how much of K one trip of a product's loop may take
     few_rows: int = 0  # if the products with a transposed B have so many rows, or fewer
 
@@ -58,8 +58,8 @@ def lowers(*names: str) -> Callable[[RuleT], RuleT]:
 
 class Context:
     spans: Spans
-    tallies: dict[Op, Tally]
-    backlogs: dict[Op, Backlog]
+    histograms: dict[Op, Histogram]
+    batches: dict[Op, Batch]
     stored_extents: dict[tuple[int, int], V]
 
     def __init__(
@@ -75,25 +75,25 @@ class Context:
         self.thread = abi.THREAD.at(b.args[0])
         self.job = abi.JOB.at(self.thread["job"])
         self.arena = Arena(b)
-        self.streams = Streams(b)
+        self.prefetcher = Prefetcher(b)
         self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
         self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
         # Loads left in memory that may be written, each with its box and whether that is so.
-        self.late_loads: dict[Tile, tuple[Box, V]] = {}
+        self.sunk_loads: dict[Tile, tuple[Box, V]] = {}
         self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
         self.block_id: list[V] = []
         self.grid: list[V] = []
         self.blocks: list[V] = []  # along each axis of the grid, once they are resized
         self.work = 0  # rough cycles of the code emitted so far, with each loop counted once
         self.highest_cost = 0  # of the tiles that loops have evaluated
-        self.uses_panels = self.is_lazy = False
-        self.wished_for: set[Op] = set()  # stores whose memory a product has prefetched
-        self.delivered: dict[Op, V] = {}  # and those that one may have done, with whether it has
+        self.uses_pack_cache = self.is_lazy = False
+        self.prefetched_stores: set[Op] = set()  # stores whose memory a product has prefetched
+        self.fused_stores: dict[Op, V] = {}  # and those that one may have done, with whether it has
         self.done: set[Op] = set()  # ops that were lowered before their turn
         self.next_block = b.fresh("next_block")
 
     @functools.cached_property
-    def sides(self) -> dict[tuple[Value, int], Side]:
+    def sides(self) -> dict[tuple[Value, int], AxisClass]:
         return {axis: side for side in sides_of(self.plan.function) for axis in side.axes.items()}
 
     def tile(self, value: Value) -> Tile:
@@ -126,7 +126,7 @@ class Context:
         self.is_lazy = False
 
     def lower(self, block: Block) -> None:
-        with self.streams.within(block):
+        with self.prefetcher.within(block):
             for op in block.ops:
                 if op not in self.plan.hoisted and op not in self.done:
                     self.lower_op(op)
@@ -136,7 +136,7 @@ class Context:
         op = value.op
         if op is None or value in self.values:
             return value in self.values
-        if depth > _EARLY_DEPTH or not is_steady(op):
+        if depth > _EARLY_DEPTH or not is_block_invariant(op):
             return False
         if not all(self.lower_early(operand, depth + 1) for operand in op.inputs):
             return False

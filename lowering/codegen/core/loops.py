@@ -24,7 +24,7 @@ from tilejit.lowering.codegen.tiles.index import (
 )
 from tilejit.lowering.codegen.tiles.lazy import Strided, Tile, Uniform, is_computed
 from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
-from tilejit.lowering.codegen.tiles.stored import Spliced, Stored, Tail
+from tilejit.lowering.codegen.tiles.stored import SplitRows, Stored, Tail
 from tilejit.lowering.llvmir.builder import Variable
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
@@ -50,12 +50,12 @@ def leaf_strides(tile: Tile) -> Iterator[tuple[Strided, list[Linear]]]:
 
 
 @contextlib.contextmanager
-def sweep(
+def loop_nest(
     ctx: Context,
     index: Index,
     positions: Sequence[int],
     tiles: Sequence[Tile],
-    unrolled: Sequence[int] = (),
+    jam: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over the bits at `positions`, the first innermost, in as few loops as `tiles` allow."""
     strides = [each for tile in tiles for _, each in leaf_strides(tile)]
@@ -65,27 +65,27 @@ def sweep(
         loops.enter_context(ctx.b.scope())
         for group in reversed(runs(positions, *strides)):
             index = loops.enter_context(
-                count_along(ctx.b, index, group, tiles, 1 << len(group), 0, unrolled)
+                count_along(ctx.b, index, group, tiles, 1 << len(group), 0, jam)
             )
         yield index
-    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.target.lanes)
+    vectors = max(1, (1 << sum(bit.source is LANE for bit in index)) // ctx.b.machine.lanes)
     ctx.work = before + (ctx.work - before + vectors * sum(t.cost for t in tiles) << len(positions))
 
 
 def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int:
     """How many bits go across lanes: a register's worth, or several if the work is light."""
-    register = log2(ctx.b.target.lanes)
+    register = log2(ctx.b.machine.lanes)
     several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
-    if widest == 2 and ctx.b.target.vector_bytes == 32:
+    if widest == 2 and ctx.b.machine.vector_bytes == 32:
         several += tile.cost <= _TWICE_WITH_AVX2
         if tile.depth >= _LONG_CHAIN and tile.cost <= 2 * _TWICE_WITH_AVX2:
             several = register + 2
-    elif widest == 2 and ctx.b.target.habits.halves_vectors and tile.cost <= 2 * _TWICE_WITH_AVX2:
+    elif widest == 2 and ctx.b.machine.tuning.halves_vectors and tile.cost <= 2 * _TWICE_WITH_AVX2:
         several = register + 2
     return max(register, min(several, adjacent))
 
 
-def crosswise_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]:
+def transposed_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]:
     """The bits that are adjacent in a leaf that lanes on `across` would read with a stride."""
     for leaf, strides in leaf_strides(tile):
         if isinstance(leaf, Stored):
@@ -97,15 +97,15 @@ def crosswise_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]
     return []
 
 
-def is_crosswise(ctx: Context, tile: Tile) -> bool:
-    return bool(crosswise_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.target.lanes)))))
+def is_transposed(ctx: Context, tile: Tile) -> bool:
+    return bool(transposed_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.machine.lanes)))))
 
 
-def _long_rows(tile: Tile, destination: Stored) -> Spliced | None:
+def _long_rows(tile: Tile, destination: Stored) -> SplitRows | None:
     """The one matrix that a light loop reads from the caller's memory, if it writes none there."""
     everywhere = lane_bits(tile.bits)
     leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
-    found = [leaf for leaf, index in leaves if isinstance(leaf, Spliced) and index == everywhere]
+    found = [leaf for leaf, index in leaves if isinstance(leaf, SplitRows) and index == everywhere]
     alone = len(found) == 1 and destination.is_dense
     return found[0] if alone and found[0].row_bits < tile.bits else None
 
@@ -121,55 +121,55 @@ def write(
     order = adjacent + [
         n for n in range(tile.bits) if destination.depends >> n & 1 and n not in adjacent
     ]
-    across = order[: log2(ctx.b.target.lanes)]
-    unrolled = [position for position in crosswise_bits(ctx, tile, across) if position in order]
-    if unrolled and tile.cost > 3 * CHEAP and order != sorted(order):
+    across = order[: log2(ctx.b.machine.lanes)]
+    jam = [position for position in transposed_bits(ctx, tile, across) if position in order]
+    if jam and tile.cost > 3 * CHEAP and order != sorted(order):
         tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
-        unrolled = crosswise_bits(ctx, tile, across)
-    if not unrolled or tile.cost > 3 * CHEAP:
-        unrolled, across = [], order[: vector_bits(ctx, tile, len(adjacent), widest)]
-    rest = [position for position in order if position not in across and position not in unrolled]
+        jam = transposed_bits(ctx, tile, across)
+    if not jam or tile.cost > 3 * CHEAP:
+        jam, across = [], order[: vector_bits(ctx, tile, len(adjacent), widest)]
+    rest = [position for position in order if position not in across and position not in jam]
     start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
-    work = (tile.cost + 1) * lanes << len(unrolled)
-    if tail and not unrolled and order[: tail.bits] == list(range(tail.bits)):
+    work = (tile.cost + 1) * lanes << len(jam)
+    if tail and not jam and order[: tail.bits] == list(range(tail.bits)):
         b, row = ctx.b, order[len(across) : tail.bits]
         count = vectors_before(tail, len(across), not wanted)
-        if wanted and tile.cost <= CHEAP and b.target.habits.halves_vectors:
+        if wanted and tile.cost <= CHEAP and b.machine.tuning.halves_vectors:
             half = log2(_HALF_VECTOR // min(4, tile.element.bytes))
-            across, unrolled = across[:half], across[half:]
+            across, jam = across[:half], across[half:]
             start, lanes = with_lanes(tile.bits, across), 1 << len(across)
         last = Variable(b, register_kind(tile.element), lanes)
-        with sweep(ctx, start, order[tail.bits :], [tile, destination]) as outer:
-            with partial_row(ctx, outer, row, [tile, destination], count, 0, unrolled) as index:
-                ctx.streams.offer(index, rest, work)
-                for here in variants(index, unrolled):
+        with loop_nest(ctx, start, order[tail.bits :], [tile, destination]) as outer:
+            with partial_row(ctx, outer, row, [tile, destination], count, 0, jam) as index:
+                ctx.prefetcher.offer(index, rest, work)
+                for here in variants(index, jam):
                     last.set(tile.vector(here, lanes))
                     destination.put(here, tile.vector(here, lanes))
             if not wanted:
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    if not unrolled and order == sorted(order) and (rows := _long_rows(tile, destination)):
+    if not jam and order == sorted(order) and (rows := _long_rows(tile, destination)):
         _write_interleaved(ctx, tile, destination, rows)
         return None
-    with sweep(ctx, start, rest, [tile, destination], unrolled) as index:
-        ctx.streams.offer(index, rest, work)
-        for here in variants(index, unrolled):
+    with loop_nest(ctx, start, rest, [tile, destination], jam) as index:
+        ctx.prefetcher.offer(index, rest, work)
+        for here in variants(index, jam):
             destination.put(here, tile.vector(here, lanes))
-            ctx.work += bool(unrolled) * 4
+            ctx.work += bool(jam) * 4
     return None
 
 
-def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: Spliced) -> None:
+def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: SplitRows) -> None:
     """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
     ctx.b.note("interleave-rows")
     across = min(log2(LINE // rows.element.bytes), vector_bits(ctx, tile, rows.row_bits))
     lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
     start = with_lanes(tile.bits, range(across))
     rest = [position for position in range(across, tile.bits) if position not in together]
-    ahead, cache = ctx.b.target.habits.ahead_in(1 << _INTERLEAVED_BITS)
-    with sweep(ctx, start, rest, [tile, destination], together) as index:
-        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
+    ahead, cache = ctx.b.machine.tuning.ahead_in(1 << _INTERLEAVED_BITS)
+    with loop_nest(ctx, start, rest, [tile, destination], together) as index:
+        ctx.prefetcher.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
         # All the loads first, so that their misses overlap.
         for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
             ctx.b.prefetch(rows.address(here).offset(ahead), locality=cache)
@@ -185,13 +185,13 @@ def partial_row(
     tiles: Sequence[Tile],
     stop: V | int,
     start: V | int = 0,
-    unrolled: Sequence[int] = (),
+    jam: Sequence[int] = (),
 ) -> Iterator[Index]:
     """Loop over some of the values of the bits at `positions`."""
-    with count_along(ctx.b, index, positions, tiles, stop, start, unrolled) as here:
+    with count_along(ctx.b, index, positions, tiles, stop, start, jam) as here:
         yield here
-    elements = 1 << sum(bit.source is LANE for bit in index) + len(unrolled)
-    vectors = max(1, elements // ctx.b.target.lanes)
+    elements = 1 << sum(bit.source is LANE for bit in index) + len(jam)
+    vectors = max(1, elements // ctx.b.machine.lanes)
     ctx.work += vectors * sum(tile.cost for tile in tiles) << len(positions)
 
 
@@ -223,7 +223,7 @@ def in_dense_buffer(ctx: Context, tile: Tile) -> Stored:
 
 def row_major(ctx: Context, tile: Tile) -> Tile:
     """The tile, transposed into a buffer first if its memory runs the other way."""
-    return materialize(ctx, tile) if not ctx.is_lazy and is_crosswise(ctx, tile) else tile
+    return materialize(ctx, tile) if not ctx.is_lazy and is_transposed(ctx, tile) else tile
 
 
 def define(ctx: Context, value: Value, tile: Tile) -> None:

@@ -19,7 +19,7 @@ from tilejit.lowering.target.tuning import L2
 
 if TYPE_CHECKING:
     from tilejit.lowering.codegen.memory.boxes import Box
-    from tilejit.lowering.codegen.tiles.stored import Spliced
+    from tilejit.lowering.codegen.tiles.stored import SplitRows
 
 _LINE = 64
 _SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
@@ -50,7 +50,7 @@ class Host(NamedTuple):
     followed: V | None  # the start of a tile that it reads in an order that the CPU can follow
 
 
-class Streams:
+class Prefetcher:
     def __init__(self, b: Builder) -> None:
         self.b = b
         self.scope: Hashable = None  # loops and sites in one scope run equally often
@@ -98,7 +98,7 @@ class Streams:
         # Only a step that repeats is believed, so that random rows fetch nothing useless.
         latest = box.origin - last.get()
         likely = latest.eq(last_step.get()).select(latest, step.get())
-        start = box.origin + likely * max(1, max(_DISTANCE, b.target.habits.in_flight) // total)
+        start = box.origin + likely * max(1, max(_DISTANCE, b.machine.tuning.in_flight) // total)
         stride = axes[-1].stride.value(b)
         if following is not None:
             start = following
@@ -123,7 +123,7 @@ class Streams:
             row_stride,
             row_lines,
             rows * row_lines,
-            b.target.habits.best_cache if near else L2,
+            b.machine.tuning.best_cache if near else L2,
             box.origin.cast("inttoptr", "ptr"),
             is_plain and following is None and starts_rows is None,
         )
@@ -145,7 +145,7 @@ class Streams:
         return usable.get().ne(0), band.get() + jump.get() + (origin - band.get()) * rows
 
     def offer(
-        self, index: Index, positions: Sequence[int], work: int, followed: Spliced | None = None
+        self, index: Index, positions: Sequence[int], work: int, followed: SplitRows | None = None
     ) -> None:
         """Call in the body of a loop nest over `positions`, innermost first, with a trip's work."""
         trip = tuple(index[position] for position in positions)
@@ -175,7 +175,7 @@ class Streams:
     def _is_needless(self, stream: Stream, host: Host, loops: int) -> bool:
         """Where the CPU keeps up by itself, prefetches only get in its way."""
         is_like_a_copy = stream.is_plain and loops == 1
-        is_followed = is_like_a_copy and self.b.target.habits.follows_copies
+        is_followed = is_like_a_copy and self.b.machine.tuning.follows_copies
         return is_followed or host.followed is stream.start
 
     def _prefetch(self, stream: Stream, host: Host, is_late: bool) -> None:

@@ -1,4 +1,4 @@
-"""Loops along spliced rows, which run from cut to cut so that no trip has to choose a side."""
+"""Loops along is_split rows, which run from cut to cut so that no trip has to choose a side."""
 
 from __future__ import annotations
 
@@ -15,20 +15,23 @@ from tilejit.lowering.codegen.tiles.index import (
     variants,
 )
 from tilejit.lowering.codegen.tiles.lazy import Tile
-from tilejit.lowering.codegen.tiles.stored import CUT_BITS, Spliced
+from tilejit.lowering.codegen.tiles.stored import CUT_BITS, SplitRows
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 
 
-def _spliced_along(
+def _split_along(
     index: Index, positions: Sequence[int], tiles: Sequence[Tile]
-) -> Iterator[tuple[Spliced, Index]]:
+) -> Iterator[tuple[SplitRows, Index]]:
     """The leaves in which these bits, and no others, count the trips along a row."""
     marks = tuple(Bit("counter", number) for number in range(len(positions)))
     for tile in tiles:
         for leaf, at in tile.leaves(placed(index, positions, marks)):
-            if isinstance(leaf, Spliced) and 0 <= (trip := leaf.row_bits - len(marks)) <= CUT_BITS:
-                lanes = sum(bit.source is not None for bit in at[:trip])  # the rest are unrolled
+            if (
+                isinstance(leaf, SplitRows)
+                and 0 <= (trip := leaf.row_bits - len(marks)) <= CUT_BITS
+            ):
+                lanes = sum(bit.source is not None for bit in at[:trip])  # the rest are jam
                 is_run = at[:lanes] == lane_bits(lanes) and at[trip : leaf.row_bits] == marks
                 if is_run and set(marks).isdisjoint(at[leaf.row_bits :]):
                     yield leaf, at
@@ -37,11 +40,11 @@ def _spliced_along(
 @contextlib.contextmanager
 def count_along(
     b: Builder, index: Index, positions: Sequence[int], tiles: Sequence[Tile],
-    stop: V | int, start: V | int = 0, unrolled: Sequence[int] = (),
+    stop: V | int, start: V | int = 0, jam: Sequence[int] = (),
 ) -> Iterator[Index]:  # fmt: skip
-    """One loop over the bits at `positions`. Its body takes each value of those `unrolled`."""
-    width, places = len(positions), variants(index, unrolled) if positions else []
-    rows = [row for place in places for row in _spliced_along(place, positions, tiles)]
+    """One loop over the bits at `positions`. Its body takes each value of those `jam`."""
+    width, places = len(positions), variants(index, jam) if positions else []
+    rows = [row for place in places for row in _split_along(place, positions, tiles)]
     if not rows:
         with b.loop(stop, start) as counter:
             yield placed(index, positions, bits_of_value(counter, width))

@@ -52,7 +52,7 @@ class _Kernel:
         self.do("ldtilecfg", b.data(self.configuration()))
         with b.loop(call.length.intrinsic("smax", 1), step=shape.depth) as self.first:
             self.last = (self.first + shape.depth).intrinsic("smin", call.length)
-            self.is_done = self.last.eq(call.length) & call.result.ne(call.out) & shape.delivers
+            self.is_done = self.last.eq(call.length) & call.result.ne(call.out) & shape.has_epilogue
             with (
                 b.loop(call.rows, step=self.height) as self.row,
                 b.loop(call.columns, step=shape.strip) as self.column,
@@ -118,7 +118,7 @@ class _Kernel:
         a_stride, b_stride = pair["a_stride"], b.i64(shape.strip * shape.size)
         a = [pair["a"].offset((self.row + i * self.rows) * a_stride) for i in range(2)]
         strip = pair["b"].offset(self.column * (shape.k * shape.size))
-        fetch = self.fetcher(number) if shape.long else None
+        fetch = self.fetcher(number) if shape.in_k_loop else None
         with b.loop(end, start, shape.chunk) as top:
             if fetch:
                 fetch(top)

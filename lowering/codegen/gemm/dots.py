@@ -1,8 +1,8 @@
 """Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
 
 Those for integers wrap where `mmai` saturates, and those for bf16 take subnormal numbers as zero.
-A `Caution` watches a product's operands. From the first pair on which either could matter, the
-careful form of the same step takes over.
+A `ExactnessGuard` watches a product's operands. From the first pair on which either could matter, the
+slow form of the same step takes over.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V, bits_of
 from tilejit.lowering.numerics.convert import widen
 from tilejit.lowering.passes.unroll_k import SHALLOWEST
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.target.machine import Machine
 
-NOTE_BYTES = 64  # after a packed bf16 tile, for the note on it
+EXPONENT_BYTES = 64  # after a packed bf16 tile, for the note on it
 _FITS_BF16 = (t.BF16, t.E4M3, t.E5M2)
 # With these biased exponents, each sum is a multiple of the smallest normal f32, 2^-126.
 _LEAST_EXPONENT_SUM, _LEAST_ACCUMULATOR_EXPONENT = 2 * (127 + 7) - 126, 127 + 23 - 126
@@ -35,7 +35,7 @@ class Dot(NamedTuple):
     moves_a: bool = False
     # Without VNNI, bytes are widened to 16 bits, each as signed or not, and go two to a word.
     widens: bool = False
-    amx: str = ""  # the instruction, if it is AMX's. Then `add` is only for the careful form
+    amx: str = ""  # the instruction, if it is AMX's. Then `add` is only for the slow form
 
     @property
     def is_float(self) -> bool:
@@ -53,9 +53,9 @@ class Dot(NamedTuple):
             return _as_i16(lhs, self.a_signed), _as_i16(rhs, self.b_signed)
         return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
 
-    def add(self, total: V, a: V, b: V, careful: bool) -> V:
+    def add(self, total: V, a: V, b: V, slow: bool) -> V:
         """`total` plus the products of the elements in each word of `a` and `b`."""
-        if self.is_float and careful:
+        if self.is_float and slow:
             for x, y in zip(halves(a)[::-1], halves(b)[::-1], strict=True):
                 total = x.intrinsic("fmuladd", y, total)
             return total
@@ -73,22 +73,22 @@ class Dot(NamedTuple):
         return total.b.call(callee, self.kind, [total, *args], total.lanes, pure=True)
 
 
-def dot_for(target: Target, op: Op) -> Dot | None:
+def dot_for(machine: Machine, op: Op) -> Dot | None:
     lhs, dot = op["lhs"], None
     # Shallower steps are never merged, so merging moves no product into AMX's order.
-    on_amx = target.has_amx and lhs.shape[-1] >= SHALLOWEST
-    if op.name == "mmai" and (target.multiplies_bytes or target.vector_bytes >= 32):
+    on_amx = machine.has_amx and lhs.shape[-1] >= SHALLOWEST
+    if op.name == "mmai" and (machine.multiplies_bytes or machine.vector_bytes >= 32):
         a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
         if on_amx:
             dot = Dot("i32", a_signed, b_signed, amx=f"tdpb{'us'[a_signed]}{'us'[b_signed]}d")
-        elif target.multiplies_bytes:
+        elif machine.multiplies_bytes:
             dot = Dot("i32", a_signed, b_signed, moves_a=a_signed == b_signed)
         else:
             dot = Dot("i32", a_signed, b_signed, widens=True)
-    elif op.name == "mmaf" and (on_amx or target.multiplies_bf16) and lhs.element in _FITS_BF16:
+    elif op.name == "mmaf" and (on_amx or machine.multiplies_bf16) and lhs.element in _FITS_BF16:
         dot = Dot("float", amx="tdpbf16ps" * on_amx)
     # One op's own sum must fit in 32 bits.
-    fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= target.lanes
+    fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= machine.lanes
     return dot if fits else None
 
 
@@ -123,7 +123,7 @@ def _dot_of_i16(a: V, b: V) -> V:
 def _least(start: V, size: int, kind: str, is_float: bool, rows: int = 1, stride: V | int = 0) -> V:
     """In rows of `size` bytes: a float's least exponent but zero's; or an i32's least room left."""
     b = start.b
-    lanes = min(size, b.target.vector_bytes) * 8 // bits_of(kind)
+    lanes = min(size, b.machine.vector_bytes) * 8 // bits_of(kind)
     define = functools.partial(_define_least, b, kind, lanes, is_float)
     helper = b.unit.helper("least", (kind, lanes, is_float), define)
     return b.call(helper, "i64", [start, b.i64(size), b.i64(rows), b.i64(stride)])
@@ -138,7 +138,7 @@ def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: 
         value = start.offset(row * stride + offset).load(kind, lanes)
         # Doubling drops the sign, and taking 1 sends a zero to the top.
         key = value + value - 1 if is_float else _LARGEST_I32 - (value ^ value.op("ashr", 31))
-        if is_float and kind == "i32" and b.target.has_amx:  # which makes +0 of a sum of -0
+        if is_float and kind == "i32" and b.machine.has_amx:  # which makes +0 of a sum of -0
             key = value.eq(-1 << 31).select(0, key)
         least.set(least.get().intrinsic("umin", key))
     keys = least.get()
@@ -146,12 +146,12 @@ def _define_least(caller: Builder, kind: str, lanes: int, is_float: bool, name: 
     b.ret((found >> found.bits - 8 if is_float else found).resize("i64"))
 
 
-def note_on(tile: V, row_bytes: int, rows: int = 1, stride: V | int = 0) -> V:
+def least_exponent(tile: V, row_bytes: int, rows: int = 1, stride: V | int = 0) -> V:
     """The exponent of the smallest element but zero in a bf16 tile."""
     return _least(tile, row_bytes, "i16", True, rows, stride)
 
 
-class Caution:
+class ExactnessGuard:
     """Counts the pairs at the head of a list that the quick instruction gets exactly right."""
 
     def __init__(self, b: Builder, dot: Dot, initial: Stored | None) -> None:

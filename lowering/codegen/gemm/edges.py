@@ -15,8 +15,8 @@ _LEAST_WORK = 1 << 14  # multiply-adds
 _MOST_STORES = 8  # each product has code for each of them
 
 
-def has_margins(shape: Shape) -> bool:
-    return not shape.thin and shape.m * shape.n * shape.k >= _LEAST_WORK
+def has_edges(shape: Shape) -> bool:
+    return not shape.skinny and shape.m * shape.n * shape.k >= _LEAST_WORK
 
 
 def needed_sizes(

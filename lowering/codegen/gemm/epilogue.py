@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
-from tilejit.lowering.analysis.uses import is_plain_access, is_steady
+from tilejit.lowering.analysis.uses import is_block_invariant, is_plain_access
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.gemm.products import Shape
 from tilejit.lowering.codegen.memory.access import Output
@@ -16,7 +16,7 @@ from tilejit.lowering.codegen.tiles.index import axis_bits
 from tilejit.lowering.llvmir.values import V
 
 
-class Delivery:
+class Epilogue:
     def __init__(self, ctx: Context, result: Value, output: Output) -> None:
         self.ctx, self.output = ctx, output
         sides = [list(bits) for bits in reversed(axis_bits(result.shape[-2:]))]
@@ -26,21 +26,21 @@ class Delivery:
 
     def suited(self, shape: Shape) -> Shape:
         if self._is_plain and not shape.apart:
-            return shape._replace(delivers=True, narrows_to=self._narrows_to)
-        # Other CPUs get these lines from the list of wishes.
-        is_wanted = self._fits and self.ctx.b.target.habits.follows_products
+            return shape._replace(has_epilogue=True, narrows_to=self._narrows_to)
+        # Other CPUs get these lines from the list of queue.
+        is_wanted = self._fits and self.ctx.b.machine.tuning.follows_products
         return shape._replace(fetched_size=self.output.box.element.bytes * is_wanted)
 
     def place(self, shape: Shape, sums: V, are_complete: V) -> tuple[V, V]:
         """The `result` and the `pitch` of the product's last call, whose `out` is `sums`."""
         b, (store, box, is_exact) = self.ctx.b, self.output
         memory, pitch = box.origin.cast("inttoptr", "ptr"), box.axes[-1].stride.value(b)
-        if not shape.delivers:
+        if not shape.has_epilogue:
             return memory, pitch
         direct = are_complete & is_exact & box.is_whole() & box.is_nested()
         if "view" in store.operands:
             direct &= self.ctx.values[store["view"]].trusted
-        self.ctx.delivered[store] = direct
+        self.ctx.fused_stores[store] = direct
         return direct.select(memory, sums), direct.select(pitch, shape.n * shape.size)
 
 
@@ -52,12 +52,12 @@ def _is_only_stored(ctx: Context, result: Value, store: Op) -> bool:
     if plan.users[value] != [store] or not is_plain_access(store) or not result.op:
         return False
     between = plan.block_of[store].ops[plan.position[result.op] + 1 : plan.position[store]]
-    is_quiet = all(is_steady(op) or op.name == "join_tokens" for op in between)
+    is_quiet = all(is_block_invariant(op) or op.name == "join_tokens" for op in between)
     return is_quiet and value in (store.optional("tile"), store.optional("value"))
 
 
 def _is_on_the_way(ctx: Context, op: Op) -> bool:
     if op.name != "ftof" or op.inputs[0].element is not t.F32:
         return op.name == "reshape"
-    quick = (t.BF16, t.F16) if ctx.b.target.converts_f16 else (t.BF16,)
+    quick = (t.BF16, t.F16) if ctx.b.machine.converts_f16 else (t.BF16,)
     return op.result.element in quick and op.attrs["rounding_mode"] == "nearest_even"

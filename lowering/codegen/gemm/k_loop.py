@@ -6,8 +6,8 @@ from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, Options
 from tilejit.lowering.codegen.core.loops import write
-from tilejit.lowering.codegen.gemm.dots import NOTE_BYTES, Caution, dot_for
-from tilejit.lowering.codegen.gemm.epilogue import Delivery
+from tilejit.lowering.codegen.gemm.dots import EXPONENT_BYTES, ExactnessGuard, dot_for
+from tilejit.lowering.codegen.gemm.epilogue import Epilogue
 from tilejit.lowering.codegen.gemm.microkernel import multiply, spread
 from tilejit.lowering.codegen.gemm.operands import (
     admit,
@@ -18,7 +18,7 @@ from tilejit.lowering.codegen.gemm.operands import (
     transposed,
 )
 from tilejit.lowering.codegen.gemm.packing import Operand
-from tilejit.lowering.codegen.gemm.prefetch_queue import Wishes
+from tilejit.lowering.codegen.gemm.prefetch_queue import PrefetchQueue
 from tilejit.lowering.codegen.gemm.products import PAIR, SHALLOW_DEPTH, Call, Shape
 from tilejit.lowering.codegen.memory.access import next_store
 from tilejit.lowering.codegen.tiles.arena import Buffer
@@ -26,7 +26,7 @@ from tilejit.lowering.codegen.tiles.index import axis_bits
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.schedule.gemm import form_of
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.target.machine import Machine
 
 _LONGEST_LIST = 512
 _WIDEST_ELEMENT = 8  # bytes, before it is converted
@@ -38,71 +38,75 @@ def _depth(shape: Shape, left: Operand, right: Operand) -> V:
     if not (left.pads_with_zeros and right.pads_with_zeros):
         return left.ctx.b.i64(shape.k)
     depth = left.extent(of_rows=False).intrinsic("smax", right.extent(of_rows=True))
-    return (depth + (1 << right.woven_bits) >> right.woven_bits).intrinsic("smin", shape.k)
+    return (depth + (1 << right.interleaved_bits) >> right.interleaved_bits).intrinsic(
+        "smin", shape.k
+    )
 
 
-def may_be_long(target: Target, op: Op) -> bool:
+def may_be_long(machine: Machine, op: Op) -> bool:
     """Integer sums that are made in floats are exact only for one op at a time."""
-    return op.name == "mmaf" or dot_for(target, op) is not None
+    return op.name == "mmaf" or dot_for(machine, op) is not None
 
 
-def _may_be_deep(target: Target, options: Options, op: Op) -> bool:
+def _may_be_deep(machine: Machine, options: Options, op: Op) -> bool:
     """The kernel for a few rows cannot stop part of the way through a tile."""
-    may_be_thin = options.short_arrays or min(op.result.shape[-2:]) <= abi.FEW_ROWS
-    return may_be_long(target, op) and not may_be_thin
+    may_be_skinny = options.short_arrays or min(op.result.shape[-2:]) <= abi.FEW_ROWS
+    return may_be_long(machine, op) and not may_be_skinny
 
 
-def _is_shallow(target: Target, options: Options, op: Op) -> bool:
+def _is_shallow(machine: Machine, options: Options, op: Op) -> bool:
     """Whether it takes only as much of K at a time as keeps B in the L1 cache.
 
     That pays if A is converted, and so packed. Short pieces of an A read in place come too slowly.
     """
-    converts = op["lhs"].element.bytes < 4 and not dot_for(target, op)
-    return converts and target.habits.keeps_strips_near and _may_be_deep(target, options, op)
+    converts = op["lhs"].element.bytes < 4 and not dot_for(machine, op)
+    return converts and machine.tuning.keeps_strips_near and _may_be_deep(machine, options, op)
 
 
-def depth_for(target: Target, options: Options, op: Op) -> int:
+def depth_for(machine: Machine, options: Options, op: Op) -> int:
     """How much of K one trip of the product's loop may take; 0 to leave the loop as it is."""
-    if _is_shallow(target, options, op):
+    if _is_shallow(machine, options, op):
         return min(options.depth, SHALLOW_DEPTH)
-    return options.depth * _may_be_deep(target, options, op)
+    return options.depth * _may_be_deep(machine, options, op)
 
 
-class LongProduct:
+class KLoop:
     """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
 
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
         b.note("k-loop")
-        self.form = form_of(ctx, op, is_long=True)
-        self.is_shallow = _is_shallow(b.target, ctx.options, op) and not self.form.crosswise_rows
+        self.form = form_of(ctx, op, in_k_loop=True)
+        self.is_shallow = _is_shallow(b.machine, ctx.options, op) and not self.form.transposed_rows
         shape = shape_of(ctx, op, element, self.form)._replace(is_shallow=self.is_shallow)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
         self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
-        hears_wishes = not (b.target.habits.follows_products or shape.on_amx)
-        self.wishes, self.output = Wishes(ctx.arena, k, hears_wishes), next_store(ctx, op)
-        is_usual = not (self.form.turned or self.form.crosswise_rows) and m > abi.FEW_ROWS
-        self.delivery = Delivery(ctx, result, self.output) if self.output and is_usual else None
+        hears_wishes = not (b.machine.tuning.follows_products or shape.on_amx)
+        self.queue, self.output = PrefetchQueue(ctx.arena, k, hears_wishes), next_store(ctx, op)
+        is_usual = not (self.form.swapped or self.form.transposed_rows) and m > abi.FEW_ROWS
+        self.epilogue = Epilogue(ctx, result, self.output) if self.output and is_usual else None
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", is_zero(initial)), "fresh")
         if not is_zero(initial):
-            write(ctx, transposed(initial, m) if self.form.turned else initial, self.out)
-        self.caution = shape.dot and Caution(b, shape.dot, None if is_zero(initial) else self.out)
+            write(ctx, transposed(initial, m) if self.form.swapped else initial, self.out)
+        self.guard = shape.dot and ExactnessGuard(
+            b, shape.dot, None if is_zero(initial) else self.out
+        )
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
-        widest = _WIDEST_ELEMENT if self.form.crosswise_rows else element.bytes
-        sizes = (side * k * widest + NOTE_BYTES for side in (m, n))
+        widest = _WIDEST_ELEMENT if self.form.transposed_rows else element.bytes
+        sizes = (side * k * widest + EXPONENT_BYTES for side in (m, n))
         self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
-        self.thin = b.variable(b.const("i1", 0), "thin")
+        self.skinny = b.variable(b.const("i1", 0), "skinny")
         self.shapes: list[Shape] = []
         # Rows of padding all give the same row of results, so only the first is computed until the
         # end; columns likewise. These are the rows and columns that differ, and those computed.
         self.differing = [b.variable(b.i64(0 if is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
         kept = [self._kept(result, bits) for bits in axis_bits(result.shape[-2:])]
-        self.kept = kept[::-1] if self.form.turned else kept
+        self.kept = kept[::-1] if self.form.swapped else kept
 
     def _kept(self, result: Value, bits: range) -> V:
         """How many leading rows, or columns, the kernel goes on to store."""
@@ -114,48 +118,48 @@ class LongProduct:
         return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b, crosswise = self.ctx.b, self.form.crosswise_rows > 0
-        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form, is_long=True)
+        b, transposed_b = self.ctx.b, self.form.transposed_rows > 0
+        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form, in_k_loop=True)
         apart = self.op in self.ctx.plan.summed_apart
-        shape = shape._replace(long=True, apart=apart, is_shallow=self.is_shallow)
+        shape = shape._replace(in_k_loop=True, apart=apart, is_shallow=self.is_shallow)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
-        shape = self.delivery.suited(shape) if self.delivery else shape
-        rows, columns = left.extent(of_rows=True), right.extent(of_rows=crosswise)
+        shape = self.epilogue.suited(shape) if self.epilogue else shape
+        rows, columns = left.extent(of_rows=True), right.extent(of_rows=transposed_b)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
-        may_be_thin = right.row_stride is not None and self.ctx.options.short_arrays
-        thin = (rows <= abi.FEW_ROWS) & may_be_thin | (shape.m <= abi.FEW_ROWS)
-        self.shapes = [shape] * (thin.known != 1) + [shape.for_few_rows()] * (thin.known != 0)
-        if crosswise:
-            thin, self.shapes = b.const("i1", 1), [shape]
+        may_be_skinny = right.row_stride is not None and self.ctx.options.short_arrays
+        skinny = (rows <= abi.FEW_ROWS) & may_be_skinny | (shape.m <= abi.FEW_ROWS)
+        self.shapes = [shape] * (skinny.known != 1) + [shape.as_skinny()] * (skinny.known != 0)
+        if transposed_b:
+            skinny, self.shapes = b.const("i1", 1), [shape]
         with b.when(self.count.get().eq(_LONGEST_LIST) | self.slots.get().eq(self.batch)):
             self._flush()  # not sooner, so that the last pairs are left for `finish`
-        if thin.known is None:  # one list has one layout
-            thin = self.count.get().eq(0).select(thin, self.thin.get())
-        self.thin.set(thin)
+        if skinny.known is None:  # one list has one layout
+            skinny = self.count.get().eq(0).select(skinny, self.skinny.get())
+        self.skinny.set(skinny)
         pair, packed = PAIR.at(self.pairs.touch(), self.count.get()), b.variable(b.const("i1", 0))
 
         def after_packing(operand: Operand) -> None:
             packed.set(1)
             if operand.load and (step := operand.step) is not None:
-                self.wishes.add(operand.load.box, operand.load.box.origin + step * self.batch)
+                self.queue.add(operand.load.box, operand.load.box.origin + step * self.batch)
 
         def put(side: str, operand: Operand, in_place: V, buffer: Buffer) -> None:
             private = buffer.touch().offset(self.slots.get() * operand.room)
-            place = operand.place(in_place, True, private, None if crosswise else after_packing)
+            place = operand.place(in_place, True, private, None if transposed_b else after_packing)
             set_place(pair, side, place)
-            if crosswise:  # its lists must be long, so only a full buffer ends one
+            if transposed_b:  # its lists must be long, so only a full buffer ends one
                 packed.set(packed.get() | place[0].eq(private))
 
         put("a", left, b.const("i1", shape.a_in_place), self.private[0])
-        with b.when(~self._put_edge(pair, shape, right) if crosswise else b.const("i1", 1)):
-            put("b", right, thin, self.private[1])
+        with b.when(~self._put_edge(pair, shape, right) if transposed_b else b.const("i1", 1)):
+            put("b", right, skinny, self.private[1])
         pair["depth"] = _depth(shape, left, right).intrinsic(
             "smin", self._steps_left() * shape.step
         )
-        if self.caution:
-            admit(self.caution, left, right)
+        if self.guard:
+            admit(self.guard, left, right)
         self.count.set(self.count.get() + 1)
         self.slots.set(self.slots.get() + packed.get().resize("i64"))
 
@@ -187,13 +191,13 @@ class LongProduct:
         before = [variable.get() for variable in self.computed]
         with b.when(~fresh & ((rows > before[0]) | (columns > before[1]))):
             spread(b, shape, out, *before)
-        quick = self.caution.take() if self.caution else None
+        quick = self.guard.take() if self.guard else None
         ending = out, b.i64(shape.n * shape.size)
-        if is_last and self.delivery:
-            are_complete = rows.eq(shape.m) & columns.eq(shape.n) & ~self.thin.get()
-            if quick is not None:  # or the careful form has yet to add its pairs
+        if is_last and self.epilogue:
+            are_complete = rows.eq(shape.m) & columns.eq(shape.n) & ~self.skinny.get()
+            if quick is not None:  # or the slow form has yet to add its pairs
                 are_complete &= quick.eq(self.count.get())
-            ending = self.delivery.place(shape, out, are_complete)
+            ending = self.epilogue.place(shape, out, are_complete)
         call = Call(
             out,
             self.pairs.touch(),
@@ -201,17 +205,17 @@ class LongProduct:
             fresh,
             rows,
             columns,
-            *self.wishes.take(),
+            *self.queue.take(),
             out,
             out,
             *ending,
         )
         b.either(
-            self.thin.get() & (len(self.shapes) > 1),
+            self.skinny.get() & (len(self.shapes) > 1),
             lambda: multiply(b, self.shapes[-1], call, quick),
             lambda: multiply(b, shape, call, quick),
         )
-        for buffer in (*self.private, self.wishes.buffer):
+        for buffer in (*self.private, self.queue.buffer):
             buffer.touch()
         self.computed[0].set(rows)
         self.computed[1].set(columns)
@@ -219,11 +223,11 @@ class LongProduct:
             variable.set(0)
 
     def finish(self) -> Tile:
-        self.wishes.count.set(0)  # those tiles lie past the loop's end
+        self.queue.count.set(0)  # those tiles lie past the loop's end
         if self.output:
-            self.wishes.add(self.output.box, self.output.box.origin)
+            self.queue.add(self.output.box, self.output.box.origin)
         self._flush(is_last=True)
         b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
         with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
             spread(b, self.shapes[0], self.out.touch(), rows, columns)
-        return transposed(self.out, self.shapes[0].n) if self.form.turned else self.out
+        return transposed(self.out, self.shapes[0].n) if self.form.swapped else self.out

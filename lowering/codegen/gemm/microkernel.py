@@ -17,8 +17,8 @@ from tilejit.lowering.codegen.gemm.amx_order import Chunks
 from tilejit.lowering.codegen.gemm.dots import halves
 from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
 from tilejit.lowering.codegen.gemm.products import PAIR, Call, Pair, Shape
-from tilejit.lowering.codegen.gemm.skinny import define_by_slabs
-from tilejit.lowering.codegen.gemm.skinny_transposed import define_crosswise
+from tilejit.lowering.codegen.gemm.skinny import define_skinny
+from tilejit.lowering.codegen.gemm.skinny_transposed import define_skinny_transposed
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.llvmir.builder import Builder, Variable
 from tilejit.lowering.llvmir.values import V
@@ -29,30 +29,30 @@ _ROWS_FROM_AN_ADDRESS = 3  # x86 adds a stride, or twice that, for free
 
 
 def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> None:
-    """With a dot instruction, the pairs after the first `quick` need its careful form."""
+    """With a dot instruction, the pairs after the first `quick` need its slow form."""
     if quick is not None:
         multiply(b, shape, call._replace(length=quick))
         with b.when(quick < call.length, rarely=True):
             rest, old = PAIR.at(call.pairs, quick).pointer, b.const("i1", 0)
             call = call._replace(pairs=rest, length=call.length - quick, fresh=old)
-            multiply(b, shape.with_care(), call)
+            multiply(b, shape.as_slow_path(), call)
         return
 
-    b.note("transposed-b" if shape.crosswise else "skinny-gemm", shape.thin)
+    b.note("transposed-b" if shape.transposed_b else "skinny-gemm", shape.skinny)
     b.note("amx" if shape.on_amx else "dot-instructions", shape.dot)
-    b.note("epilogue", shape.delivers)
+    b.note("epilogue", shape.has_epilogue)
     b.note("scaled-accumulator", shape.scaled)
 
     def define(name: str) -> None:
         parameters = {field: value.kind for field, value in call._asdict().items()}
         function = b.unit.function(name, "void", parameters, internal=True)
         function.hint = "mma"
-        if shape.crosswise:
-            define_crosswise(function, shape, shape.crosswise)
-        elif shape.on_amx and not shape.careful:
+        if shape.transposed_b:
+            define_skinny_transposed(function, shape, shape.transposed_b)
+        elif shape.on_amx and not shape.slow:
             define_on_amx(function, shape)
-        elif shape.by_slabs:
-            define_by_slabs(function, shape)
+        elif shape.jams_rows:
+            define_skinny(function, shape)
         else:
             _Product(function, shape).define()
 
@@ -62,7 +62,7 @@ def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> No
 class _Product:
     def __init__(self, b: Builder, shape: Shape) -> None:
         self.b, self.shape, self.call = b, shape, Call(*b.args)
-        self.wish = b.variable(self.call.wishes, "wish")
+        self.queued = b.variable(self.call.queue, "queued")
 
     def define(self) -> None:
         b, shape, call = self.b, self.shape, self.call
@@ -70,13 +70,13 @@ class _Product:
         whole = shape.m - edge
         if edge * shape.vectors < shape.fewest_sums and edge and whole and shape.rows == 6:
             whole, edge = whole - shape.rows, (edge + shape.rows) // 2
-        depth = 1 if shape.thin or shape.careful else shape.depth
+        depth = 1 if shape.skinny or shape.slow else shape.depth
         with b.loop(call.length.intrinsic("smax", 1), step=depth) as self.first:
             self.last = (self.first + depth).intrinsic("smin", call.length)
             # LLVM would load a single pair's fields again after each store.
             self.only = self.call.pair(self.first) if depth == 1 else None
             columns = call.columns & -shape.strip if shape.has_edge_blocks else call.columns
-            steps = self.steps_of(self.only) if self.only and shape.careful else b.loop(1)
+            steps = self.steps_of(self.only) if self.only and shape.slow else b.loop(1)
             with steps as self.top, b.loop(columns, step=shape.strip) as self.column:
                 self.excess = self.excess_of_moved_a() if shape.dot and shape.dot.moves_a else None
                 with b.loop(call.rows.intrinsic("smin", whole), step=shape.rows) as row:
@@ -109,7 +109,9 @@ class _Product:
 
     def strip_of(self, pair: Pair | abi.Record, column: V) -> V:
         shape = self.shape
-        return pair["b"].offset(column * (pair["b_strip"] if shape.thin else shape.k * shape.size))
+        return pair["b"].offset(
+            column * (pair["b_strip"] if shape.skinny else shape.k * shape.size)
+        )
 
     def excess_of_moved_a(self) -> list[V]:
         """What moving each element of A by 128 adds to every row of this strip."""
@@ -117,7 +119,7 @@ class _Product:
         sums = [b.variable(b.const("i32", 0, shape.lanes)) for _ in range(shape.vectors)]
         with self.pairs() as (_, pair):
             strip = self.strip_of(pair, self.column)
-            end = self.top + shape.step if shape.careful else pair["depth"]
+            end = self.top + shape.step if shape.slow else pair["depth"]
             with b.loop(end * shape.strip, self.top * shape.strip, shape.strip) as start:
                 for j, total in enumerate(sums):
                     words = strip.offset(start + j * shape.lanes, "i32").load("i32", shape.lanes)
@@ -126,7 +128,7 @@ class _Product:
 
     def step(self, total: V, a: V, b: V) -> V:
         dot = self.shape.dot
-        return dot.add(total, a, b, self.shape.careful) if dot else a.intrinsic("fmuladd", b, total)
+        return dot.add(total, a, b, self.shape.slow) if dot else a.intrinsic("fmuladd", b, total)
 
     def block(self, row: V, rows: int, width: int) -> None:
         b, shape, kind, lanes = self.b, self.shape, self.shape.kind, self.shape.lanes
@@ -134,7 +136,7 @@ class _Product:
         offsets = (i * shape.n + j * lanes for i in range(rows) for j in range(width))
         places = [corner.offset(offset, kind) for offset in offsets]
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
-        if shape.long and shape.has_narrow_strips and rows == shape.rows and not shape.thin:
+        if shape.in_k_loop and shape.has_narrow_strips and rows == shape.rows and not shape.skinny:
             for i in range(rows, 2 * rows):  # the next block's sums
                 self.fetch(corner.offset(i * shape.n, kind), LINE, locality=3)
         for i in range(rows if shape.fetched_size else 0):
@@ -153,7 +155,7 @@ class _Product:
                     place.store(b.const(kind, 0, lanes))
             with (
                 self.pairs() as (number, pair),
-                contextlib.nullcontext(self.top) if shape.careful else self.steps_of(pair) as top,
+                contextlib.nullcontext(self.top) if shape.slow else self.steps_of(pair) as top,
             ):
                 self.add_pair(number, pair, top, row, sums, width)
                 for total, result, place in zip(sums, results(), places, strict=True):
@@ -173,16 +175,16 @@ class _Product:
         with self.pairs() as (number, pair):
             self.add_pair(number, pair, self.top, row, sums, width)
         totals = results()
-        if shape.delivers and (element := shape.narrows_to):
+        if shape.has_epilogue and (element := shape.narrows_to):
             b.either(
                 self.last.eq(self.call.length) & self.call.result.ne(self.call.out),
-                lambda: self.deliver_narrowed(totals, element, row, width),
+                lambda: self.store_narrowed(totals, element, row, width),
                 lambda: _store_all(totals, places),
             )
         else:
-            _store_all(totals, self.ends(row, rows, width) if shape.delivers else places)
+            _store_all(totals, self.ends(row, rows, width) if shape.has_epilogue else places)
 
-    def deliver_narrowed(self, totals: list[V], element: t.Element, row: V, width: int) -> None:
+    def store_narrowed(self, totals: list[V], element: t.Element, row: V, width: int) -> None:
         pitch = self.call.pitch
         place = self.call.result.offset(row * pitch + self.column * element.bytes)
         for first in range(0, len(totals), width):
@@ -206,7 +208,7 @@ class _Product:
         b, shape = self.b, self.shape
         kind, lanes, rows = shape.kind, shape.lanes, len(sums) // width
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
-        b_stride = pair["b_stride"] if shape.thin else b.i64(shape.strip * shape.size)
+        b_stride = pair["b_stride"] if shape.skinny else b.i64(shape.strip * shape.size)
         inset = self.column & shape.strip - 1 if width < shape.vectors else b.i64(0)
         a = pair["a"].offset(row * a_stride)
         strip = self.strip_of(pair, self.column - inset).offset(inset, kind)
@@ -214,9 +216,9 @@ class _Product:
         is_main = (rows, width) == (shape.rows, shape.vectors)
         unroll = shape.unroll if is_main else 1
         fetch_far: Callable[[V], None] | None = None
-        if shape.thin and not shape.dot:
+        if shape.skinny and not shape.dot:
             fetch_far = self.next_pair_fetcher(number, b_stride)
-        elif shape.long and is_main and not shape.thin:
+        elif shape.in_k_loop and is_main and not shape.skinny:
             fetch_far = self.next_strip_fetcher(number, row, a, a_stride)
         trips, row_bytes = shape.k // unroll, shape.strip * shape.size
         following = PAIR.at(
@@ -224,9 +226,9 @@ class _Product:
         )
         following_strip = self.strip_of(following, self.column)
         first, end = top >> log2(unroll), b.i64(trips)
-        if shape.stops_early or (shape.long and not shape.thin):
+        if shape.stops_early or (shape.in_k_loop and not shape.skinny):
             end = pair["depth"] + (unroll - 1) >> log2(unroll)
-        if shape.parts > 1 and (shape.apart or shape.careful):
+        if shape.parts > 1 and (shape.apart or shape.slow):
             end = end.intrinsic("smin", first + shape.step // unroll)
         chunks = Chunks(b, sums, 2 * shape.chunk) if shape.on_amx and kind == "float" else None
         with b.loop(end, first) as trip:
@@ -239,7 +241,7 @@ class _Product:
             for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(width)]
-                if shape.streams_b and unroll > 1 and not b.target.habits.follows_strips:
+                if shape.streams_b and unroll > 1 and not b.machine.tuning.follows_strips:
                     self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
                 for i, a_row in enumerate(a_rows):
                     factor = a_row.offset(k, kind).load(kind).splat(lanes)
@@ -295,20 +297,20 @@ class _Product:
         # Each block of rows fetches its share of the next strip of B.
         share = shape.strip * shape.size * shape.unroll >> log2(max(1, shape.m // shape.rows))
         strip = strip.offset(row.op("udiv", shape.rows) * (share * trips))
-        next_a, wishes = a.offset(a_stride * shape.rows), self.wish.get()
+        next_a, queue = a.offset(a_stride * shape.rows), self.queued.get()
         if shape.a_in_place and shape.n == shape.strip:  # then no earlier strip has brought A in
             for i in range(shape.rows):
                 self.fetch(next_a.offset(a_stride * i), min(shape.k * shape.size, 4 * LINE))
-        moved = wishes.offset(trips, "ptr")
-        self.wish.set(moved.compare("ult", call.wishes_end).select(moved, call.wishes_end))
+        moved = queue.offset(trips, "ptr")
+        self.queued.set(moved.compare("ult", call.queue_end).select(moved, call.queue_end))
 
         def prefetch(trip: V) -> None:
             self.fetch(strip.offset(trip * share), share)
-            if not self.b.target.habits.follows_products:
-                self.fetch(wishes.offset(trip, "ptr").load("ptr"), LINE)
+            if not self.b.machine.tuning.follows_products:
+                self.fetch(queue.offset(trip, "ptr").load("ptr"), LINE)
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
                 self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
-            elif self.b.target.habits.awaits_rows_of_a:  # the trips along a line share the rows
+            elif self.b.machine.tuning.awaits_rows_of_a:  # the trips along a line share the rows
                 size = shape.unroll * shape.size
                 line = next_a.offset(trip * size).offset((trip & LINE // size - 1) * a_stride)
                 for i in range(0, shape.rows, LINE // size):

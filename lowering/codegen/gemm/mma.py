@@ -10,8 +10,8 @@ from tilejit.lowering import abi
 from tilejit.lowering.analysis.uses import is_one_matrix
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.codegen.gemm.dots import Caution, dot_for
-from tilejit.lowering.codegen.gemm.edges import has_margins, needed_depth, needed_sizes
+from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_for
+from tilejit.lowering.codegen.gemm.edges import has_edges, needed_depth, needed_sizes
 from tilejit.lowering.codegen.gemm.microkernel import multiply, spread
 from tilejit.lowering.codegen.gemm.operands import (
     admit,
@@ -52,18 +52,18 @@ def _multiply_once(
     scaled: tuple[Stored, Stored] | None,
 ) -> None:
     b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, form)
-    height = shape.m if form.turned else min(shape.m, op.attrs.get("kept_rows", shape.m))
-    if shape.m <= abi.FEW_ROWS and right.row_stride is not None and not shape.crosswise:
-        shape = shape.for_few_rows().with_all_registers(height)
+    height = shape.m if form.swapped else min(shape.m, op.attrs.get("kept_rows", shape.m))
+    if shape.m <= abi.FEW_ROWS and right.row_stride is not None and not shape.transposed_b:
+        shape = shape.as_skinny().with_all_registers(height)
     shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
     set_place(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
-    in_place = b.const("i1", shape.thin or right.is_packed_already)
+    in_place = b.const("i1", shape.skinny or right.is_packed_already)
     set_place(pair, "b", right.place(in_place, False, buffers[1].touch()))
     pair["depth"] = shape.k
     sizes, nothing = (b.i64(height), b.i64(shape.n)), (b.const("ptr", 0),) * 2
-    if has_margins(shape) and not form.turned:
+    if has_edges(shape) and not form.swapped:
         b.note("edge-tiles")
         sizes = needed_sizes(ctx, op, shape, left, right, fresh)
         pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
@@ -71,10 +71,10 @@ def _multiply_once(
     start, scales = (each.touch() for each in scaled or (out, out))
     pairs, ending = (pair.pointer, b.i64(1)), (out.touch(), b.i64(0))
     call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, start, scales, *ending)
-    caution = shape.dot and Caution(b, shape.dot, None if fresh else out)
-    if caution:
-        admit(caution, left, right)
-    multiply(b, shape, call, caution.take() if caution else None)
+    guard = shape.dot and ExactnessGuard(b, shape.dot, None if fresh else out)
+    if guard:
+        admit(guard, left, right)
+    multiply(b, shape, call, guard.take() if guard else None)
     if (sizes[0].known, sizes[1].known) != (shape.m, shape.n):
         spread(b, shape, out.touch(), *sizes)
     for buffer in (*buffers, *(scaled or ())):
@@ -101,12 +101,12 @@ def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] |
 
 def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored) -> Tile:
     """`initial + lhs x rhs`, for each matrix of the batch. It may or may not be left in `out`."""
-    form, fresh = form_of(ctx, op, is_long=False), initial is None or is_zero(initial)
+    form, fresh = form_of(ctx, op, in_k_loop=False), initial is None or is_zero(initial)
     scaled = None if initial is None or any(form) else _scaled_rows(ctx, op, initial)
-    if form.turned:
+    if form.swapped:
         out = ctx.new_tile(out.element, out.bits)
     if initial is not None and not fresh and not scaled:
-        write(ctx, transposed(initial, op.result.shape[-1]) if form.turned else initial, out)
+        write(ctx, transposed(initial, op.result.shape[-1]) if form.swapped else initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
     with ctx.b.loop(batches) as batch:
@@ -119,7 +119,7 @@ def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, o
         _multiply_once(ctx, op, form, left, right, matrix, fresh, scaled)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
-    return transposed(out, op.result.shape[-2]) if form.turned else out
+    return transposed(out, op.result.shape[-2]) if form.swapped else out
 
 
 def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
@@ -144,7 +144,7 @@ def _mmaf(ctx: Context, op: Op) -> None:
 
 @lowers("mmai")
 def _mmai(ctx: Context, op: Op) -> None:
-    if not (dot := dot_for(ctx.b.target, op)):
+    if not (dot := dot_for(ctx.b.machine, op)):
         _mmai_in_floats(ctx, op)
         return
     lhs, rhs = dot.operands(ctx.tile(op["lhs"]), ctx.tile(op["rhs"]))

@@ -8,17 +8,17 @@ from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.gemm.dots import Caution, dot_for
+from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_for
 from tilejit.lowering.codegen.gemm.packing import Operand, Place
-from tilejit.lowering.codegen.gemm.products import Crosswise, Shape, shape_for
+from tilejit.lowering.codegen.gemm.products import Shape, TransposedB, shape_for
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.codegen.tiles.lazy import Map, Remap, Tile, Uniform, remap
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
 from tilejit.lowering.schedule.gemm import Form
 
-_CROSSWISE_COLUMNS = 16  # at a time, to hide the latency of a multiply-add
-_CROSSWISE_CHAIN = 8  # columns that keep in step: the L1 cache may have no more ways
+_TRANSPOSED_COLUMNS = 16  # at a time, to hide the latency of a multiply-add
+_TRANSPOSED_CHAIN = 8  # columns that keep in step: the L1 cache may have no more ways
 
 
 def is_zero(tile: Tile) -> bool:
@@ -28,39 +28,43 @@ def is_zero(tile: Tile) -> bool:
 def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
     (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], form.dot
     kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
-    m, n = (n, m) if form.turned else (m, n)
+    m, n = (n, m) if form.swapped else (m, n)
     loop = ctx.plan.loop_of[op]
     parts = loop.attrs.get("steps", 1) if loop else 1
-    shape = shape_for(ctx.b.target, kind, m, n, words)._replace(dot=dot, parts=parts)
+    shape = shape_for(ctx.b.machine, kind, m, n, words)._replace(dot=dot, parts=parts)
     if shape.on_amx:
         return shape._replace(vectors=min(shape.vectors, 2))
     takes_bytes = bool(dot and not dot.is_float)
-    shape = shape._replace(is_hurried=takes_bytes and not ctx.b.target.habits.halves_vectors)
+    shape = shape._replace(has_fast_dots=takes_bytes and not ctx.b.machine.tuning.halves_vectors)
     # Two instructions for each step need a register more, and any longer loop spills.
     return shape._replace(steps=2) if dot and dot.widens else shape
 
 
 def operands_of(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form, is_long: bool = False
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form, in_k_loop: bool = False
 ) -> tuple[Shape, Operand, Operand]:
     shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
-    if form.turned:
+    if form.swapped:
         ctx.b.note("swap-operands")
         lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
-    may_stay = is_long and not shape.is_hurried  # slower dots have time to read A where it lies
+    may_stay = (
+        in_k_loop and not shape.has_fast_dots
+    )  # slower dots have time to read A where it lies
     a = Operand(ctx, lhs, k, k, site, shape.dot, must_pack=bool(shape.dot) and not may_stay)
-    if rows := form.crosswise_rows:  # B is taken as it lies, and not yet converted
+    if rows := form.transposed_rows:  # B is taken as it lies, and not yet converted
         source, conversions = _unconverted(rhs)
         b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
-        crosswise = Crosswise(source.element, conversions, dot_for(ctx.b.target, op))
-        if is_long and shape.lanes > _CROSSWISE_CHAIN:
-            shape = shape._replace(lanes=_CROSSWISE_CHAIN)
-        chains = max(1, min(shape.n, _CROSSWISE_COLUMNS) // shape.lanes) if rows <= 2 else 1
-        shape = shape._replace(crosswise=crosswise, rows=rows, vectors=chains, thin=True)
+        transposed_b = TransposedB(source.element, conversions, dot_for(ctx.b.machine, op))
+        if in_k_loop and shape.lanes > _TRANSPOSED_CHAIN:
+            shape = shape._replace(lanes=_TRANSPOSED_CHAIN)
+        chains = max(1, min(shape.n, _TRANSPOSED_COLUMNS) // shape.lanes) if rows <= 2 else 1
+        shape = shape._replace(transposed_b=transposed_b, rows=rows, vectors=chains, skinny=True)
         ctx.work += shape.n * k // 2
     else:
-        woven = k // shape.k
-        b = Operand(ctx, rhs, shape.n, shape.strip, site + 1, shape.dot, woven, bool(shape.dot))
+        interleaved = k // shape.k
+        b = Operand(
+            ctx, rhs, shape.n, shape.strip, site + 1, shape.dot, interleaved, bool(shape.dot)
+        )
         ctx.work += shape.m * shape.n * shape.k // (2 * shape.lanes)
     return shape._replace(a_in_place=a.row_stride is not None), a, b
 
@@ -80,8 +84,8 @@ def transposed(matrix: Tile, columns: int) -> Tile:
     return remap(matrix, matrix.bits, [*range(row_bits, matrix.bits), *range(row_bits)])
 
 
-def admit(caution: Caution, left: Operand, right: Operand) -> None:
-    caution.admit(left.note.get(), right.note.get(), 1 << left.column_bits)
+def admit(guard: ExactnessGuard, left: Operand, right: Operand) -> None:
+    guard.admit(left.exponent.get(), right.exponent.get(), 1 << left.column_bits)
 
 
 def set_place(pair: abi.Record, side: str, place: Place) -> None:

@@ -27,15 +27,15 @@ _MIX = 0x9E3779B97F4A7C15
 def find(job: abi.Record, site: int, key: Sequence[V], size: int, is_shared: V) -> tuple[V, V]:
     """A tile's place, or null if it gets none; and whether that place is already filled."""
     b = job.pointer.b
-    helper = b.unit.helper("find_panel", len(key), functools.partial(_define_find, b, len(key)))
+    helper = b.unit.helper("find_packed", len(key), functools.partial(_define_find, b, len(key)))
     tagged = b.call(helper, "i64", [job.pointer, b.i64(site), b.i64(size), is_shared, *key])
     return (tagged & -2).cast("inttoptr", "ptr"), tagged.resize("i1")
 
 
-def publish(job: abi.Record, panel: V) -> None:
+def publish(job: abi.Record, packed: V) -> None:
     """Let every thread find a tile that has just been filled."""
-    offset = panel.cast("ptrtoint", "i64") - job["panels"].cast("ptrtoint", "i64")
-    panel.offset(-8).load("ptr").store(job["epoch"] << 32 | offset, "release")
+    offset = packed.cast("ptrtoint", "i64") - job["packs"].cast("ptrtoint", "i64")
+    packed.offset(-8).load("ptr").store(job["epoch"] << 32 | offset, "release")
 
 
 def _define_find(caller: Builder, words: int, name: str) -> None:
@@ -43,10 +43,10 @@ def _define_find(caller: Builder, words: int, name: str) -> None:
         f"key{n}": "i64" for n in range(words)
     }
     b = caller.unit.function(name, "i64", parameters, internal=True)
-    b.hint = "panel"
+    b.hint = "packed"
     job, (site, size, is_shared, *rest) = abi.JOB.at(b.args[0]), b.args[1:]
-    key, base, epoch = [site, *rest], job["panels"], job["epoch"]
-    with b.when(job["panel_bytes"].eq(0)):
+    key, base, epoch = [site, *rest], job["packs"], job["epoch"]
+    with b.when(job["pack_bytes"].eq(0)):
         b.ret(b.i64(0))
     code = b.i64(0)
     for word in key:
@@ -78,10 +78,10 @@ def _wait_for_reuse(b: Builder, job: abi.Record, site: V, mark: V, stamp: V) -> 
 
 def _claim(b: Builder, job: abi.Record, key: list[V], size: V, slot: V) -> None:
     taken = (size + _HEADER + 63) & -64
-    offset = job.update("panels_used", "add", taken) + TABLE_BYTES
-    with b.when(offset + taken > job["panel_bytes"]):
+    offset = job.update("packs_used", "add", taken) + TABLE_BYTES
+    with b.when(offset + taken > job["pack_bytes"]):
         b.ret(b.i64(0))
-    entry = job["panels"].offset(offset + _HEADER)
+    entry = job["packs"].offset(offset + _HEADER)
     for number, word in enumerate(key):
         entry.offset(8 * number - _HEADER).store(word)
     entry.offset(-8).store(slot)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from tilejit.ir import types as t
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import materialize, write
-from tilejit.lowering.codegen.gemm import dots
-from tilejit.lowering.codegen.gemm import pack_cache as panels
+from tilejit.lowering.codegen.gemm import dots, pack_cache
 from tilejit.lowering.codegen.memory.boxes import Box, Loaded
 from tilejit.lowering.codegen.tiles.index import (
     LANE,
@@ -25,26 +24,30 @@ from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import to_stored
 
 Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next strip, for each column
-_NOTE_SITES = 1 << 32  # tells the cache's note on a tile from its packed copy
+_EXPONENT_SITES = 1 << 32  # tells the cache's note on a tile from its packed copy
 
 
 class Operand:
     """A matrix with `columns` columns. Packed, it is strips of `strip` columns, each by rows.
 
-    For a `dot`, each `woven` rows become one row of words.
+    For a `dot`, each `interleaved` rows become one row of words.
     """
 
     def __init__(
         self, ctx: Context, tile: Tile, columns: int, strip: int, site: int,
-        dot: dots.Dot | None = None, woven: int = 1, must_pack: bool = False,
+        dot: dots.Dot | None = None, interleaved: int = 1, must_pack: bool = False,
     ) -> None:  # fmt: skip
         self.ctx, self.tile, self.site = ctx, tile, site
-        self.column_bits, self.strip_bits, self.woven_bits = log2(columns), log2(strip), log2(woven)
+        self.column_bits, self.strip_bits, self.interleaved_bits = (
+            log2(columns),
+            log2(strip),
+            log2(interleaved),
+        )
         self.step: V | None = None  # once packed: the likely bytes to the next tile
         self.size = tile.element.bytes << tile.bits
-        self.has_note = bool(dot and dot.is_float)
-        self.note = ctx.b.variable(ctx.b.i64(0), "note")  # set once the tile has a place
-        self.room = self.size + dots.NOTE_BYTES * self.has_note
+        self.has_exponent = bool(dot and dot.is_float)
+        self.exponent = ctx.b.variable(ctx.b.i64(0), "note")  # set once the tile has a place
+        self.room = self.size + dots.EXPONENT_BYTES * self.has_exponent
         self.leaf, self.index, converted = _source(tile)
         # A function of one load's elements alone is named by where that load reads.
         is_named = all(bit.source is LANE for bit in self.index) and tile.bits == self.leaf.bits
@@ -103,35 +106,38 @@ class Operand:
 
     def pack(self, pointer: V, fetches_next: bool) -> None:
         tile, strip_bits, row_bits = self.tile, self.strip_bits, self.tile.bits - self.column_bits
-        low, high = self.woven_bits, strip_bits + row_bits
+        low, high = self.interleaved_bits, strip_bits + row_bits
         shifts = [*range(low, low + strip_bits), *range(high, tile.bits)]
         shifts += [*range(low), *range(low + strip_bits, high)]
         strides = [Linear.of(tile.element.bytes << shift) for shift in shifts]
         self.stage()
-        with self.ctx.streams.within(self):
+        with self.ctx.prefetcher.within(self):
             if self.load and fetches_next:
-                self.step = self.ctx.streams.visit(self.load.box)
+                self.step = self.ctx.prefetcher.visit(self.load.box)
             destination = Stored(pointer, tile.element, strides, ())
-            if source := self._with_woven_rows_adjacent():
+            if source := self._with_interleaved_rows_adjacent():
                 write(self.ctx, self._as_words(source), self._as_words(destination))
             else:
                 write(self.ctx, tile, destination, widest=self._widest())
-        if self.has_note:
-            pointer.offset(self.size).store(dots.note_on(pointer, self.size))
+        if self.has_exponent:
+            pointer.offset(self.size).store(dots.least_exponent(pointer, self.size))
 
     def _widest(self) -> int:
         """Narrow elements that are only moved take more lanes, so that they fill the registers."""
         size = self.tile.element.bytes
         is_narrow = size < 4 and self.load is not None and self.load.element.bytes == size
-        return 8 // size if is_narrow and self.ctx.b.target.avx512 else 2
+        return 8 // size if is_narrow and self.ctx.b.machine.avx512 else 2
 
-    def _with_woven_rows_adjacent(self) -> Stored | None:
+    def _with_interleaved_rows_adjacent(self) -> Stored | None:
         """A transposed tile, in its final type. Its words need only be transposed in turn."""
         leaf, tile, first = self.leaf, self.tile, self.column_bits
-        if not (self.woven_bits and isinstance(leaf, Stored) and leaf.is_in_one_piece):
+        if not (self.interleaved_bits and isinstance(leaf, Stored) and leaf.is_in_one_piece):
             return None
         strides = lane_strides(self.index, leaf.strides, tile.bits)
-        if any(strides[first + n].known != leaf.element.bytes << n for n in range(self.woven_bits)):
+        if any(
+            strides[first + n].known != leaf.element.bytes << n
+            for n in range(self.interleaved_bits)
+        ):
             return None
         if not is_computed(tile):
             return Stored(leaf.address(self.index), tile.element, strides, leaf.buffers)
@@ -142,7 +148,8 @@ class Operand:
 
     def _as_words(self, tile: Stored) -> Stored:
         strides = (
-            tile.strides[: self.column_bits] + tile.strides[self.column_bits + self.woven_bits :]
+            tile.strides[: self.column_bits]
+            + tile.strides[self.column_bits + self.interleaved_bits :]
         )
         return Stored(tile.pointer, t.I32, strides, tile.buffers)
 
@@ -157,7 +164,7 @@ class Operand:
 
         If `lasting`, the place must outlive the arena's current tiles.
         """
-        b, size = self.ctx.b, self.tile.element.bytes << self.woven_bits
+        b, size = self.ctx.b, self.tile.element.bytes << self.interleaved_bits
         if self.row_stride is not None and in_place.known and not lasting:
             self.stage()
             return self.where_it_lies()
@@ -168,24 +175,26 @@ class Operand:
             with b.when(stays := in_place & self.load.in_place):
                 for variable, value in zip(place, self.where_it_lies(), strict=True):
                     variable.set(value)
-                if self.has_note:
-                    spot = self._cached(self.site + _NOTE_SITES, 8, private, self._write_note)
-                    self.note.set(spot.load("i64"))
+                if self.has_exponent:
+                    spot = self._cached(
+                        self.site + _EXPONENT_SITES, 8, private, self._write_exponent
+                    )
+                    self.exponent.set(spot.load("i64"))
 
-        def fill(panel: V) -> None:
-            self.pack(panel, not (lasting and b.target.habits.follows_products))
+        def fill(packed: V) -> None:
+            self.pack(packed, not (lasting and b.machine.tuning.follows_products))
             if after_packing:
                 after_packing(self)
 
         with b.when(~stays):
             pointer.set(self._cached(self.site, self.room, private, fill))
-            if self.has_note:
-                self.note.set(pointer.get().offset(self.size).load("i64"))
+            if self.has_exponent:
+                self.exponent.set(pointer.get().offset(self.size).load("i64"))
         return pointer.get(), place[1].get(), place[2].get()
 
-    def _write_note(self, spot: V) -> None:
+    def _write_exponent(self, spot: V) -> None:
         (start, stride, _), rows = self.where_it_lies(), 1 << self.tile.bits - self.column_bits
-        spot.store(dots.note_on(start, self.size // rows, rows, stride))
+        spot.store(dots.least_exponent(start, self.size // rows, rows, stride))
 
     def _cached(self, site: int, size: int, private: V, fill: Callable[[V], None]) -> V:
         """Where `fill` has put `size` bytes made from this tile: in the cache, or at `private`."""
@@ -193,18 +202,18 @@ class Operand:
         pointer = b.variable(private)
         ready, shared = b.variable(b.const("i1", 0)), b.variable(b.const("i1", 0))
         if self.load and key and self.load.copied.known != 1:
-            self.ctx.uses_panels = True
+            self.ctx.uses_pack_cache = True
             b.note("pack-cache")
             with b.when(~self.load.copied):
-                panel, filled = panels.find(self.ctx.job, site, key, size, self.load.is_shared)
-                found = panel.cast("ptrtoint", "i64").ne(0)
-                pointer.set(found.select(panel, private))
+                packed, filled = pack_cache.find(self.ctx.job, site, key, size, self.load.is_shared)
+                found = packed.cast("ptrtoint", "i64").ne(0)
+                pointer.set(found.select(packed, private))
                 shared.set(found)
                 ready.set(filled)
         with b.when(~ready.get()):
             fill(pointer.get())
             with b.when(shared.get()):
-                panels.publish(self.ctx.job, pointer.get())
+                pack_cache.publish(self.ctx.job, pointer.get())
         return pointer.get()
 
     def _key(self) -> Sequence[V]:
@@ -226,7 +235,7 @@ class Operand:
             return ()
         words.append(extents)
         words = [box.origin, *(word for word in words if word.known is None)]
-        return words if len(words) < panels.KEY_WORDS else ()
+        return words if len(words) < pack_cache.KEY_WORDS else ()
 
     def extent(self, of_rows: bool) -> V:
         """How many leading rows, or columns, may differ from the padding that fills the rest."""

@@ -15,13 +15,13 @@ _CAPACITY = 8192
 _LANES = 8
 
 
-class Wishes:
+class PrefetchQueue:
     def __init__(self, arena: Arena, overrun: int, are_heard: bool) -> None:
         """The kernel may read `overrun` entries past the end. Prefetching junk does no harm."""
         self.b, self.overrun = arena.b, overrun + -overrun % _LANES
         self.are_heard = are_heard
-        self.buffer = arena.allocate(8 * (_CAPACITY + self.overrun), "wishes")
-        self.count = self.b.variable(self.b.i64(0), "wishes")
+        self.buffer = arena.allocate(8 * (_CAPACITY + self.overrun), "queue")
+        self.count = self.b.variable(self.b.i64(0), "queue")
 
     def add(self, box: Box, origin: V) -> None:
         """The lines of a box like this one, at `origin`."""
@@ -29,7 +29,7 @@ class Wishes:
             return
         b, rows = self.b, box.axes[1].size if len(box.axes) == 2 else 1
         row_lines = min(max(1, box.axes[0].size * box.element.bytes // LINE), _CAPACITY // 2)
-        helper = b.unit.helper("wish", None, functools.partial(_define_wish, b))
+        helper = b.unit.helper("queued", None, functools.partial(_define_enqueue, b))
         shape = b.i64(min(rows, _CAPACITY // 2 // row_lines)), b.i64(log2(row_lines))
         args = [self.buffer.touch(), self.count.get(), box.present, origin, *shape]
         self.count.set(b.call(helper, "i64", [*args, box.axes[-1].stride.value(b)]))
@@ -45,7 +45,7 @@ class Wishes:
         return start, end
 
 
-def _define_wish(caller: Builder, name: str) -> None:
+def _define_enqueue(caller: Builder, name: str) -> None:
     """Returns the list's new length. Rows that are not aligned each reach into one line more."""
     parameters = {"list": "ptr", "count": "i64", "present": "i1"}
     parameters |= dict.fromkeys(("origin", "rows", "row_bits", "stride"), "i64")

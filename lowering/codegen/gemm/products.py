@@ -11,7 +11,7 @@ from tilejit.lowering.codegen.gemm.amx_order import CHUNK_TERMS
 from tilejit.lowering.codegen.gemm.dots import Dot
 from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
 from tilejit.lowering.llvmir.values import V, bits_of
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.target.machine import Machine
 
 # Two of packing.Place; how much of K needs multiplying; and the columns that a transposed B has.
 PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth width")
@@ -24,7 +24,7 @@ _FEWEST_SUMS = 8  # that hide the latency of a multiply-add
 _FEWEST_BF16_SUMS = 12  # and of a dot of bf16
 
 
-class Crosswise(NamedTuple):
+class TransposedB(NamedTuple):
     """B lies transposed, with elements that these functions, in turn, make into factors."""
 
     element: t.Element
@@ -42,19 +42,21 @@ class Shape(NamedTuple):
     rows: int
     steps: int  # along K in each trip of the main loop
     a_in_place: bool = False  # if not, A is packed by rows
-    long: bool = False  # a K loop, whose operands come from beyond the L2 cache
+    in_k_loop: bool = False  # a K loop, whose operands come from beyond the L2 cache
     apart: bool = False  # each step is summed from zero, and then added to the rest
-    thin: bool = False  # for a few rows: B, read just once, need not be packed in strips
+    skinny: bool = False  # for a few rows: B, read just once, need not be packed in strips
     dot: Dot | None = None  # then `k` counts words of several elements
-    careful: bool = False  # the dot's slow form, which is exact for all operands
+    slow: bool = False  # the dot's slow form, which is exact for all operands
     parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
-    crosswise: Crosswise | None = None
+    transposed_b: TransposedB | None = None
     stops_early: bool = False  # at each pair's `depth`, as a long product always does
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
-    delivers: bool = False  # they end in the call's `result`, whose rows are `pitch` bytes apart
+    has_epilogue: bool = (
+        False  # they end in the call's `result`, whose rows are `pitch` bytes apart
+    )
     narrows_to: t.Element | None = None  # on their way there, unless `result` is `out`
     fetched_size: int = 0  # or `result` is only prefetched, and has elements of so many bytes
-    is_hurried: bool = False  # its dots are so quick that B must come from the L1 cache
+    has_fast_dots: bool = False  # its dots are so quick that B must come from the L1 cache
     is_shallow: bool = False  # it takes so few pairs at a time that a strip of B stays in L1
 
     @property
@@ -91,7 +93,7 @@ class Shape(NamedTuple):
         row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
         if self.has_narrow_strips and self.k < 64:  # many short pieces crowd the same cache sets
             row_bytes //= 2
-        if self.is_hurried:
+        if self.has_fast_dots:
             row_bytes = _DEPTH_BYTES // 4
         return max(1, row_bytes // self.size // self.k)
 
@@ -101,26 +103,28 @@ class Shape(NamedTuple):
         return self.strip * self.size <= LINE
 
     @property
-    def by_slabs(self) -> bool:
+    def jams_rows(self) -> bool:
         """Whether B's long rows are read a few at a time, which the CPU's prefetcher can follow."""
         plain = not (self.apart or self.dot)
-        return self.thin and plain and self.n * self.size >= LONG_ROW_BYTES
+        return self.skinny and plain and self.n * self.size >= LONG_ROW_BYTES
 
     @property
     def unroll(self) -> int:
-        return min(1 if self.careful or (self.thin and self.vectors > 1) else self.steps, self.k)
+        return min(1 if self.slow or (self.skinny and self.vectors > 1) else self.steps, self.k)
 
     @property
     def streams_b(self) -> bool:
         """Whether a strip of B is too big for the L1 cache, and is worth prefetching into it."""
-        depth = self.k * (self.depth if self.long else 1)
-        return not self.thin and self.vectors > 2 and depth * self.strip * self.size > _NEAR_BYTES
+        depth = self.k * (self.depth if self.in_k_loop else 1)
+        return not self.skinny and self.vectors > 2 and depth * self.strip * self.size > _NEAR_BYTES
 
     @property
     def has_edge_blocks(self) -> bool:
         """Whether up to half a strip at the right edge goes one vector at a time."""
         moves_a = self.dot is not None and self.dot.moves_a
-        return self.long and self.vectors == 4 and self.m >= 16 and not (self.thin or moves_a)
+        return (
+            self.in_k_loop and self.vectors == 4 and self.m >= 16 and not (self.skinny or moves_a)
+        )
 
     def rounded_columns(self, columns: V) -> V:
         """How many columns the kernel computes when asked for these."""
@@ -129,27 +133,27 @@ class Shape(NamedTuple):
             return by_strips
         return (by_strips - by_vectors >= self.strip // 2).select(by_vectors, by_strips)
 
-    def for_few_rows(self) -> Shape:
-        return self._replace(thin=True, rows=min(self.m, 4), delivers=False, fetched_size=0)
+    def as_skinny(self) -> Shape:
+        return self._replace(skinny=True, rows=min(self.m, 4), has_epilogue=False, fetched_size=0)
 
     def with_all_registers(self, height: int) -> Shape:
         """For a B that is never packed, so that its strips may have any width."""
         rows = min(self.rows, height)
         vectors = max(self.vectors, min(self.n // self.lanes, _FEWEST_SUMS // rows))
-        return self if self.by_slabs else self._replace(rows=rows, vectors=vectors)
+        return self if self.jams_rows else self._replace(rows=rows, vectors=vectors)
 
-    def with_care(self) -> Shape:
+    def as_slow_path(self) -> Shape:
         apart = self.apart or self.kind == "i32"  # each op saturates
         rows = min(self.m, 2)
-        return self._replace(careful=True, long=False, apart=apart, rows=rows, delivers=False)
+        return self._replace(slow=True, in_k_loop=False, apart=apart, rows=rows, has_epilogue=False)
 
 
-def shape_for(target: Target, kind: str, m: int, n: int, k: int) -> Shape:
-    rows, widest = target.register_block
-    lanes = min(n, target.vector_bytes * 8 // bits_of(kind))
+def shape_for(machine: Machine, kind: str, m: int, n: int, k: int) -> Shape:
+    rows, widest = machine.register_block
+    lanes = min(n, machine.vector_bytes * 8 // bits_of(kind))
     vectors = min(widest, n // lanes)
     # AMD's wide cores have issue slots to spare, and half the code compiles sooner.
-    steps = 2 if target.is_amd and target.avx512 and vectors == widest else 4
+    steps = 2 if machine.is_amd and machine.avx512 and vectors == widest else 4
     return Shape(kind, m, n, k, lanes, vectors, min(m, rows if vectors == widest else 8), steps)
 
 
@@ -162,8 +166,8 @@ class Call(NamedTuple):
     fresh: V
     rows: V
     columns: V
-    wishes: V
-    wishes_end: V
+    queue: V
+    queue_end: V
     start: V
     scales: V
     result: V
@@ -175,8 +179,8 @@ class Call(NamedTuple):
 
     def adjoin(self, first: V, second: V, shape: Shape) -> V:
         """Whether, with a transposed B, the second pair goes on in memory where the first ends."""
-        assert shape.crosswise
-        sizes = {"a": shape.size, "b": shape.crosswise.element.bytes}
+        assert shape.transposed_b
+        sizes = {"a": shape.size, "b": shape.transposed_b.element.bytes}
         one, other, goes_on = self.pair(first), self.pair(second), first.b.const("i1", 1)
         for side, size in sizes.items():
             goes_on &= other[side].eq(one[side].offset(shape.k * size))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import Call, Crosswise, Shape
+from tilejit.lowering.codegen.gemm.products import Call, Shape, TransposedB
 from tilejit.lowering.codegen.gemm.turning import PIECE_BYTES, across
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
@@ -23,11 +23,13 @@ _TRIP = PIECE_BYTES // 4
 _DEEPEST = 8192  # elements of K in the table
 
 
-def may_skew(b: Builder, shape: Shape, source: Crosswise) -> bool:
+def may_skew(b: Builder, shape: Shape, source: TransposedB) -> bool:
     """Narrow elements take longer to turn than to fetch, and gain nothing."""
-    is_plain = source.element is t.F32 and not source.conversions and shape.long and not shape.apart
+    is_plain = (
+        source.element is t.F32 and not source.conversions and shape.in_k_loop and not shape.apart
+    )
     fits = (shape.rows, shape.lanes, shape.strip) == (1, _LANES, _GROUPS * _COLUMNS)
-    return b.target.habits.skews_columns and is_plain and fits and shape.k >= _LANES
+    return b.machine.tuning.skews_columns and is_plain and fits and shape.k >= _LANES
 
 
 def suits_skewing(b: Builder, shape: Shape, call: Call) -> V:
@@ -43,7 +45,7 @@ def suits_skewing(b: Builder, shape: Shape, call: Call) -> V:
     return suits.get()
 
 
-def add_skewed(b: Builder, shape: Shape, source: Crosswise, call: Call) -> None:
+def add_skewed(b: Builder, shape: Shape, source: TransposedB, call: Call) -> None:
     """A leg lasts from one group's move to the next strip until the next group's."""
     first, depth = call.pair(b.i64(0)), call.length * shape.k
     table, stride = _pairs_of_factors(b, first["a"], depth), first["b_stride"]
@@ -70,7 +72,7 @@ def add_skewed(b: Builder, shape: Shape, source: Crosswise, call: Call) -> None:
 
 
 def _ahead(b: Builder) -> tuple[int, int]:
-    return b.target.habits.ahead_in(_GROUPS * _COLUMNS)
+    return b.machine.tuning.ahead_in(_GROUPS * _COLUMNS)
 
 
 def _fetch_starts(corner: V, stride: V) -> None:
@@ -96,7 +98,7 @@ def _pairs_of_factors(b: Builder, row: V, depth: V) -> V:
 
 
 def _take_leg(
-    source: Crosswise, sums: list[V], starts: list[V], stride: V, factors: list[V], length: V
+    source: TransposedB, sums: list[V], starts: list[V], stride: V, factors: list[V], length: V
 ) -> list[V]:
     """`sums` and `starts` are each group's, and `factors` each vector's."""
     b = stride.b

@@ -6,7 +6,7 @@ from tilejit.lowering.codegen.gemm.products import LONG_ROW_BYTES, Call, Shape
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 
-_SLAB = 8  # rows of B
+_JAM = 8  # rows of B
 
 
 def start_sums(b: Builder, shape: Shape, call: Call, rows: V) -> None:
@@ -15,13 +15,13 @@ def start_sums(b: Builder, shape: Shape, call: Call, rows: V) -> None:
         call.out.offset(row * shape.n + column, shape.kind).store(zeros)
 
 
-def define_by_slabs(b: Builder, shape: Shape) -> None:
+def define_skinny(b: Builder, shape: Shape) -> None:
     """Adds a few long rows of B at a time to each row of the sums, which stay in memory."""
-    habits = b.target.habits
-    vectors = 1 if habits.reads_rows_in_turn else shape.vectors
+    tuning = b.machine.tuning
+    vectors = 1 if tuning.reads_rows_in_turn else shape.vectors
     width = vectors * shape.lanes
-    ahead, cache = habits.ahead_in(2 * _SLAB)
-    call, kind, lanes, slab = Call(*b.args), shape.kind, shape.lanes, min(_SLAB, shape.k)
+    ahead, cache = tuning.ahead_in(2 * _JAM)
+    call, kind, lanes, jam = Call(*b.args), shape.kind, shape.lanes, min(_JAM, shape.k)
     start_sums(b, shape, call, call.rows)
     # Several rows share each piece of B while it is in the L1 cache.
     piece = call.rows.eq(1).select(b.i64(shape.n), LONG_ROW_BYTES // shape.size)
@@ -29,12 +29,12 @@ def define_by_slabs(b: Builder, shape: Shape) -> None:
         pair = call.pair(number)
         a_stride = pair["a_stride"] if shape.a_in_place else b.i64(shape.k * shape.size)
         with (
-            b.loop(shape.k, step=slab) as top,
+            b.loop(shape.k, step=jam) as top,
             b.loop(call.columns, step=piece) as first,
             b.loop(call.rows) as row,
         ):
             a = pair["a"].offset(row * a_stride).offset(top, kind)
-            factors = [a.offset(k, kind).load(kind).splat(lanes).frozen() for k in range(slab)]
+            factors = [a.offset(k, kind).load(kind).splat(lanes).frozen() for k in range(jam)]
             with b.loop((first + piece).intrinsic("smin", call.columns), first, width) as column:
                 inset = column & shape.strip - width
                 strip = pair["b"].offset(
@@ -44,7 +44,7 @@ def define_by_slabs(b: Builder, shape: Shape) -> None:
                 sums = place.load(kind, width)
                 for k, factor in enumerate(factors):
                     start = strip.offset(inset, kind).offset(pair["b_stride"] * k)
-                    if habits.in_flight:
+                    if tuning.in_flight:
                         b.prefetch(start.offset(ahead), locality=cache)
                     b_row = start.load(kind, width)
                     sums = b.concatenate([factor] * vectors).intrinsic("fmuladd", b_row, sums)

@@ -10,7 +10,7 @@ from functools import reduce
 
 from tilejit.lowering.codegen.gemm.amx_order import CHUNK_TERMS, Chunks
 from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import PAIR, Call, Crosswise, Shape
+from tilejit.lowering.codegen.gemm.products import PAIR, Call, Shape, TransposedB
 from tilejit.lowering.codegen.gemm.skewed import PAGE, add_skewed, may_skew, suits_skewing
 from tilejit.lowering.codegen.gemm.skinny import start_sums
 from tilejit.lowering.codegen.gemm.turning import PIECE_BYTES, across
@@ -22,20 +22,20 @@ _COLUMNS = 16
 _AHEAD = 4096  # bytes to prefetch, where rows are short
 
 
-def define_crosswise(b: Builder, shape: Shape, source: Crosswise) -> None:
+def define_skinny_transposed(b: Builder, shape: Shape, source: TransposedB) -> None:
     call = Call(*b.args)
     start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
     # Chains that kept in step would push each other's lines out of the cache.
     pair_bytes = shape.k * source.element.bytes
     apart = PAGE // shape.vectors // pair_bytes
-    lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.long else 0)
+    lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.in_k_loop else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
     if may_skew(b, shape, source):
         b.note("skew-columns")
         with b.when(suits_skewing(b, shape, call)):
             add_skewed(b, shape, source, call)
             b.ret()
-    if joins_pairs := shape.long and not shape.apart:
+    if joins_pairs := shape.in_k_loop and not shape.apart:
         _count_runs(b, shape, call, pair_bytes)
     with b.when(call.length > 0), b.forever() as done:
         readers = [chain.start_run() for chain in chains]
@@ -52,7 +52,7 @@ def _least(one: V, other: V) -> V:
 
 
 def _pairs_ahead(b: Builder, pair_bytes: int) -> int:
-    return max(1, b.target.habits.ahead_in(_COLUMNS)[0] // pair_bytes)
+    return max(1, b.machine.tuning.ahead_in(_COLUMNS)[0] // pair_bytes)
 
 
 def _count_runs(b: Builder, shape: Shape, call: Call, pair_bytes: int) -> None:
@@ -115,7 +115,9 @@ class _Chain:
         self.is_at_work = (self.number.get() >= 0) & (self.left.get() < call.columns)
         pair = call.pair(self.number.get().intrinsic("smax", 0))
         column = self.is_at_work.select(self.left.get(), 0) + self.inset
-        if shape.long:  # at B's edge it steps back, over columns that it must leave as they are
+        if (
+            shape.in_k_loop
+        ):  # at B's edge it steps back, over columns that it must leave as they are
             self.repeated = (column + shape.lanes - pair["width"]).intrinsic("smax", 0)
             column -= self.repeated
         self.places = [
@@ -140,7 +142,7 @@ class _Chain:
             for place, total in zip(self.places, sums, strict=True):
                 old = place.load(shape.kind, shape.lanes)
                 new = old + total if shape.apart else total
-                if shape.long:
+                if shape.in_k_loop:
                     lanes = self.b.vector("i32", range(shape.lanes))
                     # Frozen, or LLVM makes it a masked store, which is slow on Zen.
                     new = (lanes < self.repeated.resize("i32")).select(old.frozen(), new)
@@ -154,7 +156,7 @@ class _Chain:
         self.left.set(self.left.get() + is_last_row.select(self.b.i64(shape.strip), 0))
 
 
-def _add_run(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader], run: V) -> None:
+def _add_run(b: Builder, shape: Shape, source: TransposedB, readers: list[_Reader], run: V) -> None:
     kind, lanes, size = shape.kind, shape.lanes, source.element.bytes
     word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
     side = min(lanes, min(PIECE_BYTES, shape.k * size) // word_bytes)
@@ -163,11 +165,11 @@ def _add_run(b: Builder, shape: Shape, source: Crosswise, readers: list[_Reader]
     chunked = [Chunks(b, each.sums, terms) if dot and dot.amx else None for each in readers]
     swaps_pairs = bool(dot and not dot.amx)  # AVX512-BF16 adds each word's second term first
     with b.loop(run * shape.k, step=step) as first:
-        if not shape.long:
+        if not shape.in_k_loop:
             _fetch_ahead(shape, readers[0], size, first, step)
         for reader, chunks in zip(readers, chunked, strict=True):
-            if shape.long:
-                reader.fetch_just_ahead(first >> log2(step), b.target.habits.ahead_in(_COLUMNS)[1])
+            if shape.in_k_loop:
+                reader.fetch_just_ahead(first >> log2(step), b.machine.tuning.ahead_in(_COLUMNS)[1])
             vectors = across([reader.column(j).load(word, side) for j in range(lanes)], source)
             for k in (number ^ swaps_pairs for number in range(step)):
                 for i, (row, total) in enumerate(zip(reader.a, reader.sums, strict=True)):
@@ -186,7 +188,7 @@ def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) 
     b, row_bytes, done = first.b, shape.k * size, first * (shape.strip * size)
     rows = (done >> log2(row_bytes)) + max(shape.strip, _AHEAD // row_bytes)
     start = reader.corner.offset(rows * reader.stride).offset(done & row_bytes - 1)
-    cache = b.target.habits.best_cache
+    cache = b.machine.tuning.best_cache
     for offset in range(0, shape.strip * step * size, LINE):
         row, column = divmod(offset, row_bytes)
         b.prefetch(start.offset(reader.stride * row).offset(column), locality=cache)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilejit.lowering.codegen.gemm.products import Crosswise
+from tilejit.lowering.codegen.gemm.products import TransposedB
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_stored, stored_kind
@@ -12,14 +12,14 @@ from tilejit.lowering.numerics.elements import from_stored, stored_kind
 PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
 
 
-def across(pieces: list[V], source: Crosswise) -> list[V]:
+def across(pieces: list[V], source: TransposedB) -> list[V]:
     """From a piece of words for each lane, a vector for each of their elements in turn."""
     b, side = pieces[0].b, pieces[0].lanes
     turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
     return [term for words in turned for term in _terms(words, source)]
 
 
-def _terms(words: V, source: Crosswise) -> Iterator[V]:
+def _terms(words: V, source: TransposedB) -> Iterator[V]:
     """The factors in each word, in order."""
     element, width = source.element, 8 * source.element.bytes
     for shift in range(0, words.bits, width):

@@ -14,9 +14,9 @@ from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.codegen.memory.boxes import Box, Loaded
-from tilejit.lowering.codegen.memory.in_place import may_read_late, may_store_directly, reads_late
-from tilejit.lowering.codegen.memory.lookahead import foresee
-from tilejit.lowering.codegen.memory.nontemporal import bypasses_for
+from tilejit.lowering.codegen.memory.in_place import has_sunk_load, may_sink, may_store_directly
+from tilejit.lowering.codegen.memory.lookahead import predict
+from tilejit.lowering.codegen.memory.nontemporal import nontemporal_for
 from tilejit.lowering.codegen.memory.pointers import Access, ordering_of
 from tilejit.lowering.codegen.memory.views import box_of, check_inbounds, pointers_of
 from tilejit.lowering.codegen.tiles.index import log2
@@ -54,9 +54,9 @@ def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
     return box
 
 
-def _is_spliced(ctx: Context, box: Box) -> bool:
+def _is_split(ctx: Context, box: Box) -> bool:
     """A product wants its matrices in one piece."""
-    return box.may_be_spliced and (len(box.axes) == 1 or not ctx.plan.products)
+    return box.may_be_split and (len(box.axes) == 1 or not ctx.plan.products)
 
 
 def _load_box(
@@ -64,28 +64,28 @@ def _load_box(
 ) -> Stored:
     b, size = ctx.b, op.result.tile.size * box.element.bytes
     waits = ctx.plan.only_feeds_a_product(op.result)
-    spliced = _is_spliced(ctx, box) and not waits
-    keeps_padding = spliced and padding.known is not None and size <= _LARGEST_KEPT
+    is_split = _is_split(ctx, box) and not waits
+    keeps_padding = is_split and padding.known is not None and size <= _LARGEST_KEPT
     buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
     may_change = ctx.spans.may_change(op)
-    late = may_change.known != 0 and may_read_late(ctx, op)
+    late = may_change.known != 0 and may_sink(ctx, op)
     b.note("sink-loads", late)
-    b.note("split-rows", spliced)
+    b.note("split-rows", is_split)
     b.note("reuse-padding", keeps_padding)
     copied = ~usable if late else may_change | ~usable
     in_place = ~copied & box.is_whole()
     tile: Stored
-    if spliced:
-        tile, skip = box.splice(~copied, buffer)
+    if is_split:
+        tile, skip = box.split(~copied, buffer)
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
         for axis in {0, 1, 2} - ctx.plan.grid_axes_behind(op) if waits else ():
             tile.is_shared |= ctx.blocks[axis] > 1
     if late:
-        ctx.late_loads[tile] = box, may_change
+        ctx.sunk_loads[tile] = box, may_change
     if not waits:
         tile.tail = box.tail(usable)
-        foresee(ctx, op, box)
+        predict(ctx, op, box)
     with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
         end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
         b.either(
@@ -98,7 +98,7 @@ def _load_box(
 
 def _start_of_old_padding(ctx: Context, box: Box, skip: V) -> V:
     """Rows as long as the last ones find their padding in the buffer already."""
-    inner, last_length = box.axes[0], ctx.streams.lasting("padded_from")
+    inner, last_length = box.axes[0], ctx.prefetcher.lasting("padded_from")
     length = (skip > 0).select(inner.high, -1)  # any other copy may write the whole buffer
     same = (length > 0) & length.eq(last_length.get())
     last_length.set(length)
@@ -126,7 +126,7 @@ def next_store(ctx: Context, product: Op) -> Output | None:
     place = [value for value in store.inputs if value is not data and value.type is not t.TOKEN]
     if data.tile.size == 1 or data.element.bits == 4 or not all(map(ctx.lower_early, place)):
         return None
-    ctx.wished_for.add(store)
+    ctx.prefetched_stores.add(store)
     if "view" in store.operands and store["view"].view.sparse_dim is None:
         return Output(store, box_of(ctx, store), ctx.b.const("i1", 1))
     found = access_of(ctx, store, data).whole_box()
@@ -174,15 +174,17 @@ def _store_box(
 ) -> None:
     b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
     direct = usable & may_store_directly(ctx, tile, box)
-    in_place, bypasses = direct & box.is_whole(), bypasses_for(ctx, op, box, tile)
-    foresee(ctx, op, box, ~bypasses[-1].wanted if bypasses else None)
+    in_place, nontemporal = direct & box.is_whole(), nontemporal_for(ctx, op, box, tile)
+    predict(ctx, op, box, ~nontemporal[-1].wanted if nontemporal else None)
     with b.when(box.present | ~usable):
         destination, skip = box.tile(in_place, buffer), b.i64(0)
-        destination.bypasses = [way._replace(wanted=way.wanted & in_place) for way in bypasses]
+        destination.nontemporal = [
+            way._replace(wanted=way.wanted & in_place) for way in nontemporal
+        ]
         is_done = in_place
-        if _is_spliced(ctx, box):
-            destination, skip = box.splice(direct, buffer)
-            destination.bypasses = bypasses
+        if _is_split(ctx, box):
+            destination, skip = box.split(direct, buffer)
+            destination.nontemporal = nontemporal
             is_done |= usable & skip.eq(box.axes[0].high)
         write(ctx, tile, destination, box.tail(usable))
         with b.when(~is_done, rarely=True):
@@ -195,7 +197,7 @@ def _store_box(
 
 @lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
 def _store_unless_done(ctx: Context, op: Op) -> None:
-    with ctx.b.when(~ctx.delivered[op]) if op in ctx.delivered else contextlib.nullcontext():
+    with ctx.b.when(~ctx.fused_stores[op]) if op in ctx.fused_stores else contextlib.nullcontext():
         _store(ctx, op)
 
 
@@ -210,7 +212,7 @@ def _store(ctx: Context, op: Op) -> None:
     elif found := access.whole_box():
         _store_box(ctx, op, tile, *found, lambda data: access.by_elements(data, None))
     else:
-        copy = ctx.new_tile(tile.element, tile.bits) if reads_late(ctx, tile) else None
+        copy = ctx.new_tile(tile.element, tile.bits) if has_sunk_load(ctx, tile) else None
         access.by_rows(materialize(ctx, tile, copy) if copy else in_dense_buffer(ctx, tile), None)
     ctx.work += 20
 

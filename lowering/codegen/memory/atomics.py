@@ -8,10 +8,10 @@ import functools
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
 from tilejit.lowering.codegen.core.context import Context, lowers
-from tilejit.lowering.codegen.core.loops import define, materialize, sweep, with_lanes
+from tilejit.lowering.codegen.core.loops import define, loop_nest, materialize, with_lanes
 from tilejit.lowering.codegen.memory.access import access_of
 from tilejit.lowering.codegen.memory.pointers import Access
-from tilejit.lowering.codegen.memory.transactions import added, transact
+from tilejit.lowering.codegen.memory.transactions import added, cas_loop
 from tilejit.lowering.codegen.memory.views import check_inbounds
 from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.codegen.tiles.lazy import Tile, is_computed
@@ -26,13 +26,13 @@ def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) 
     if not element.is_float or mode == "xchg":
         return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
     change = functools.partial(added, value=value, element=element)
-    return transact(pointer, value.kind, 1, change, ordering)
+    return cas_loop(pointer, value.kind, 1, change, ordering)
 
 
 def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
     """Adds to a whole box several elements at a time. True if that could not be done."""
     b, element, bits = ctx.b, values.element, access.bits
-    piece = 16 if b.target.has("cx16") else 8  # bytes
+    piece = 16 if b.machine.has("cx16") else 8  # bytes
     across = log2(piece // element.bytes)
     found = access.box(with_lanes(bits, range(bits)), bits) if 0 < across < bits else None
     if not found or list(found[0].axes[0].bits[:across]) != list(range(across)):
@@ -47,10 +47,10 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
             box.origin.cast("inttoptr", "ptr"), element, box.strides(usable.like(1)), ()
         )
         start = with_lanes(bits, range(across))
-        with sweep(ctx, start, range(across, bits), [memory, values]) as index:
+        with loop_nest(ctx, start, range(across, bits), [memory, values]) as index:
             value = values.vector(index, 1 << across)
             change = functools.partial(added, value=value, element=element)
-            transact(memory.address(index), value.kind, value.lanes, change, access.ordering)
+            cas_loop(memory.address(index), value.kind, value.lanes, change, access.ordering)
     return ~usable
 
 
@@ -68,25 +68,25 @@ def _atomic(ctx: Context, op: Op) -> None:
     wanted = len(op.results) > 1 and bool(ctx.plan.users[op.result])
     results = ctx.new_tile(element, access.bits) if wanted else None
     tiles = [access.addresses, access.mask, values]
-    tally, start = ctx.tallies.get(op), with_lanes(access.bits, ())
+    histogram, start = ctx.histograms.get(op), with_lanes(access.bits, ())
     mode, is_left = op.attrs.get("mode") or op.attrs.get("reduction", ""), None
-    b.note("batch-atomics", op in ctx.backlogs)
-    if tally:
+    b.note("batch-atomics", op in ctx.batches)
+    if histogram:
         b.note("privatize-atomics")
-        is_left = tally.add(ctx, *tiles)
+        is_left = histogram.add(ctx, *tiles)
     elif mode in ("add", "addf") and not wanted:
         is_left = _add_adjacent(ctx, access, values)
     needed = contextlib.nullcontext() if is_left is None else b.when(is_left, rarely=True)
-    with needed, sweep(ctx, start, range(access.bits), tiles) as index:
+    with needed, loop_nest(ctx, start, range(access.bits), tiles) as index:
         old = b.variable(expected.at(index, 1) if expected else from_bits(b, 0, element))
-        left = ~tally.holds(access.addresses.at(index, 1)) if tally else b.const("i1", 1)
+        left = ~histogram.holds(access.addresses.at(index, 1)) if histogram else b.const("i1", 1)
         with b.when(access.mask.at(index, 1) & left):
             pointer, value = access.pointer(index), values.at(index, 1)
             if expected:
                 found = pointer.exchange_if(old.get().as_int(), value.as_int(), access.ordering)
                 old.set(found.bitcast(value.kind))
-            elif op in ctx.backlogs:
-                ctx.backlogs[op].add(pointer, value)
+            elif op in ctx.batches:
+                ctx.batches[op].add(pointer, value)
             else:
                 old.set(_update(pointer, mode, value, element, access.ordering))
         if results:

@@ -56,7 +56,7 @@ class Spans:
             start = (base + (self.alloca_bytes + alignment - 1)) & -alignment
             self.ranges[op] = start, self.b.i64(size)
             self.alloca_bytes += size + alignment
-        span = abi.SPAN.at(self.table, ctx.job["scratch_span"] + ctx.thread["seat"])
+        span = abi.SPAN.at(self.table, ctx.job["scratch_span"] + ctx.thread["index"])
         span["start"], span["writable"], span["length"] = base, 1, self.alloca_bytes
 
     def find_overlaps(self) -> None:

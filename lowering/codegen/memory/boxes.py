@@ -18,7 +18,7 @@ from tilejit.lowering.codegen.memory.bounds import hull
 from tilejit.lowering.codegen.memory.copies import define_copy
 from tilejit.lowering.codegen.tiles.arena import Buffer
 from tilejit.lowering.codegen.tiles.index import NOTHING, Linear, doubling
-from tilejit.lowering.codegen.tiles.stored import CUT_BITS, Spliced, Stored, Tail
+from tilejit.lowering.codegen.tiles.stored import CUT_BITS, SplitRows, Stored, Tail
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import to_stored
 
@@ -108,7 +108,7 @@ class Box:
         length = usable.select(inner.high, inner.size)
         return Tail(len(inner.bits), length) if self.has_long_rows else None
 
-    def splice(self, direct: V, buffer: Buffer) -> tuple[Spliced, V]:
+    def split(self, direct: V, buffer: Buffer) -> tuple[SplitRows, V]:
         """Long rows, used in place up to their last whole vector; and that part's length."""
         b, (inner, *outer), size = self.b, self.axes, self.element.bytes
         direct &= self.present & inner.stride.value(b).eq(size) & inner.low.eq(0)
@@ -116,10 +116,10 @@ class Box:
             direct &= axis.low.eq(0) & axis.high.eq(axis.size)
         count = direct.select(self._end(inner) & -(1 << CUT_BITS), 0)
         front, back = (self.tile(b.const("i1", side), buffer) for side in (1, 0))
-        return Spliced(front, back, len(inner.bits), count * size), count
+        return SplitRows(front, back, len(inner.bits), count * size), count
 
     @property
-    def may_be_spliced(self) -> bool:
+    def may_be_split(self) -> bool:
         """Rows that share their memory may still differ, by being masked, in the copy."""
         return self.has_long_rows and all(axis.stride != NOTHING for axis in self.axes[1:])
 

@@ -18,7 +18,7 @@ def define_copy(caller: Builder, kind: str, loading: bool, is_strided: bool, nam
     b.hint = "copy"
     buffer, memory, rows, first_row, end_row, row_stride, pitch = b.args[:7]
     size, low, high, stride, pad = b.args[7:]
-    lanes = b.target.vector_bytes * 8 // pad.bits
+    lanes = b.machine.vector_bytes * 8 // pad.bits
     stride = stride if is_strided else b.i64(pad.bits // 8)
     adjacent = stride.eq(pad.bits // 8)
     # As in pairs that are interleaved. A store could not leave the elements between them alone.
@@ -68,7 +68,7 @@ def define_copy(caller: Builder, kind: str, loading: bool, is_strided: bool, nam
             move(near.offset(end - lanes, kind), far.offset(end - lanes, kind), lanes)
 
         def rest() -> None:
-            if b.target.avx512:
+            if b.machine.avx512:
                 b.either(adjacent, masked_rest, scalar_rest)
             else:  # a row that has a whole vector ends with one that overlaps it
                 b.either(whole > low, last_vector, scalar_rest)

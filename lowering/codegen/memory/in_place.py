@@ -33,7 +33,7 @@ def _is_done_at_once(op: Op) -> bool:
     return op.inputs[0].shape[op.attrs["dim"]] > 1 if op.name in _FOLDS else op.name == "continue"
 
 
-def may_read_late(ctx: Context, load: Op) -> bool:
+def may_sink(ctx: Context, load: Op) -> bool:
     pending, derived = set(ctx.plan.users[load.result]), {load.result}
     block = ctx.plan.block_of[load]
     start = ctx.plan.position[load] + 1
@@ -57,8 +57,8 @@ def may_read_late(ctx: Context, load: Op) -> bool:
     return not pending
 
 
-def reads_late(ctx: Context, tile: Tile) -> bool:
-    return any(leaf in ctx.late_loads for leaf, _ in tile.leaves(lane_bits(tile.bits)))
+def has_sunk_load(ctx: Context, tile: Tile) -> bool:
+    return any(leaf in ctx.sunk_loads for leaf, _ in tile.leaves(lane_bits(tile.bits)))
 
 
 def may_store_directly(ctx: Context, tile: Tile, box: Box) -> V:
@@ -66,8 +66,8 @@ def may_store_directly(ctx: Context, tile: Tile, box: Box) -> V:
     b, everywhere = ctx.b, lane_bits(tile.bits)
     safe = b.const("i1", 1)
     for leaf, index in tile.leaves(everywhere):
-        if leaf in ctx.late_loads:
-            source, may_change = ctx.late_loads[leaf]
+        if leaf in ctx.sunk_loads:
+            source, may_change = ctx.sunk_loads[leaf]
             alike = index == everywhere and source.element.bytes == box.element.bytes
             alike &= [list(axis.bits) for axis in source.axes] == [list(a.bits) for a in box.axes]
             same = source.origin.eq(box.origin) & box.is_nested() & alike

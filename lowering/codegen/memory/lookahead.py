@@ -15,24 +15,24 @@ from tilejit.lowering.llvmir.values import V
 _QUARTERS = range(1), range(1, 2), range(2, 4)  # of the next row, that its last passes fetch
 
 
-def foresee(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
+def predict(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
     inputs = [value for value in op.inputs if value.type is not t.TOKEN]
-    if op in ctx.wished_for or ctx.plan.same_in_all_blocks.issuperset(inputs):
+    if op in ctx.prefetched_stores or ctx.plan.launch_invariant.issuperset(inputs):
         return
     following, passes = next_origin(ctx, op, box.origin), ctx.spans.passes.get(op, [])
     loop, along = ctx.plan.loop_of[op], _index_along_rows(op, box)
     if loop is None:
-        moves = along is not None and along not in ctx.plan.same_in_all_blocks
-        ctx.streams.visit(box, None, wanted, following, is_plain=moves and _has_few_rows(box))
+        moves = along is not None and along not in ctx.plan.launch_invariant
+        ctx.prefetcher.visit(box, None, wanted, following, is_plain=moves and _has_few_rows(box))
     elif len(box.axes) > 1:
         walks = along is None or ctx.plan.loop_of[along] is loop
-        ctx.streams.visit(box, _is_first_trip(ctx, loop) if walks else None, wanted, following)
+        ctx.prefetcher.visit(box, _is_first_trip(ctx, loop) if walks else None, wanted, following)
     elif len(passes) >= len(_QUARTERS):
         if quarters := dict(zip(passes[::-1], _QUARTERS[::-1], strict=False)).get(op):
-            ctx.streams.visit(box, _is_first_trip(ctx, loop), wanted, following, quarters)
+            ctx.prefetcher.visit(box, _is_first_trip(ctx, loop), wanted, following, quarters)
     elif ctx.plan.grid_axes_behind(op):  # a row's last reader is the one with time to spare
         starts_rows = _is_first_trip(ctx, loop) if op in passes[-1:] else None
-        ctx.streams.visit(box, starts_rows, wanted, following)
+        ctx.prefetcher.visit(box, starts_rows, wanted, following)
 
 
 def _has_few_rows(box: Box) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op, Value
-from tilejit.lowering.analysis.uses import is_plain_access, is_steady
+from tilejit.lowering.analysis.uses import is_block_invariant, is_plain_access
 from tilejit.lowering.codegen.core.context import RULES, Context
 from tilejit.lowering.codegen.memory.views import box_of
 from tilejit.lowering.llvmir.values import V
@@ -28,7 +28,7 @@ def _recipe(ctx: Context, op: Op) -> list[Op] | None:
             continue
         if source is None or source in found or source in ctx.plan.hoisted:
             continue
-        known = is_steady(source) or _is_lookup(ctx, source)
+        known = is_block_invariant(source) or _is_lookup(ctx, source)
         if not known or value.type.size > 1 or len(found) == _MOST_OPS:
             return None
         found.add(source)

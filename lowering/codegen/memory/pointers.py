@@ -10,7 +10,7 @@ from tilejit.ir.effects import writes
 from tilejit.ir.nodes import Op
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.core.loops import sweep, with_lanes
+from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
 from tilejit.lowering.codegen.memory.boxes import Axis, Box
 from tilejit.lowering.codegen.tiles.affine import Analysis
 from tilejit.lowering.codegen.tiles.index import NOTHING, Index, axis_bits, runs
@@ -100,7 +100,7 @@ class Access:
             return
         tiles = [self.addresses, self.mask, data]
         self._prefetch_rows(free)
-        with sweep(
+        with loop_nest(
             self.ctx, with_lanes(self.bits, range(free)), range(free, self.bits), tiles
         ) as row:
 
@@ -122,8 +122,8 @@ class Access:
         """Ask for the start of every row first, so that their cache misses overlap."""
         size = min(self.element.bytes << free, _PREFETCHED_BYTES)
         rows = range(free, self.bits)
-        cache = self.ctx.b.target.habits.best_cache
-        with sweep(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
+        cache = self.ctx.b.machine.tuning.best_cache
+        with loop_nest(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
             start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
             for offset in range(0, size, 64):
                 self.ctx.b.prefetch(start.offset(offset), locality=cache)
@@ -137,7 +137,7 @@ class Access:
     ) -> None:
         start = start or with_lanes(self.bits, ())
         tiles = [self.addresses, self.mask, data]
-        with sweep(self.ctx, start, positions or range(self.bits), tiles) as index:
+        with loop_nest(self.ctx, start, positions or range(self.bits), tiles) as index:
             if padding is None:
                 self.store_one(index, data)
             else:
@@ -179,7 +179,7 @@ def _copy_whole_row(box: Box, near: V, loading: bool) -> None:
     """With few instructions, so that the misses of several rows overlap."""
     b, far = box.b, box.origin.cast("inttoptr", "ptr")
     size = box.axes[0].size * box.element.bytes
-    step = min(size, _COPIED_AT_ONCE * b.target.vector_bytes)
+    step = min(size, _COPIED_AT_ONCE * b.machine.vector_bytes)
     source, target = (far, near) if loading else (near, far)
     with b.loop(size, step=step) as offset:
         target.offset(offset).store(source.offset(offset).load("i64", step // 8))

@@ -13,7 +13,7 @@ from tilejit.ir.effects import Origin
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.core.loops import sweep, with_lanes
+from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
 from tilejit.lowering.codegen.tiles.index import bits_of_value, log2
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.llvmir.values import V
@@ -23,7 +23,7 @@ _SMALLEST_TILE = 16
 _UNROLLED_BITS = 3
 
 
-class Tally:
+class Histogram:
     def __init__(self, ctx: Context, op: Op, origin: Origin) -> None:
         b, self.b, data = ctx.b, ctx.b, op["arg"]
         self.kind, self.size = f"i{data.element.bits}", data.element.bytes
@@ -34,7 +34,7 @@ class Tally:
         usable = worthwhile & ctx.spans.is_apart(origin) & (self.start & self.size - 1).eq(0)
         self.count = usable.select(length.op("udiv", self.size), 0)
         # After the counters come spare ones, for the lanes that add to none.
-        self.counters = ctx.arena.allocate(_LARGEST + b.target.lanes * self.size, "tally")
+        self.counters = ctx.arena.allocate(_LARGEST + b.machine.lanes * self.size, "histogram")
         args = [self.counters.touch(), b.const("i8", 0), self.count * self.size, b.const("i1", 0)]
         b.call("llvm.memset.p0.i64", "void", args)
 
@@ -48,21 +48,21 @@ class Tally:
     def add(self, ctx: Context, addresses: Tile, mask: Tile, values: Tile) -> V:
         """True if some address is none of the counters, and must take the general path."""
         b, bits, strays = self.b, addresses.bits, self.b.variable(self.b.const("i1", 1))
-        across = min(bits, log2(b.target.lanes))
+        across = min(bits, log2(b.machine.lanes))
         lanes, numbers = 1 << across, ctx.new_tile(t.I32, bits)
         with b.when(self.count.ne(0)):
             seen = b.variable(b.const("i1", 0, lanes))
             start, rest = with_lanes(bits, range(across)), range(across, bits)
-            with sweep(ctx, start, rest, [addresses, mask, numbers]) as index:
-                ctx.streams.offer(index, rest, lanes)
+            with loop_nest(ctx, start, rest, [addresses, mask, numbers]) as index:
+                ctx.prefetcher.offer(index, rest, lanes)
                 address, wanted = addresses.vector(index, lanes), mask.vector(index, lanes)
                 seen.set(seen.get() | wanted & ~self.holds(address))
                 number = self._number(address).resize("i32")
                 spare = _LARGEST // self.size + b.vector("i32", range(lanes))
                 numbers.put(index, (wanted & self.holds(address)).select(number, spare))
             rest = range(_UNROLLED_BITS, bits)
-            with sweep(ctx, with_lanes(bits, ()), rest, [numbers, values]) as index:
-                ctx.streams.offer(index, rest, 16 << _UNROLLED_BITS)
+            with loop_nest(ctx, with_lanes(bits, ()), rest, [numbers, values]) as index:
+                ctx.prefetcher.offer(index, rest, 16 << _UNROLLED_BITS)
                 for step in range(1 << _UNROLLED_BITS):
                     here = (*bits_of_value(step, _UNROLLED_BITS), *index[_UNROLLED_BITS:])
                     number = numbers.at(here, 1).resize("i64")
@@ -95,10 +95,10 @@ def unobserved_additions(ctx: Context) -> Iterator[tuple[Op, Origin]]:
             yield op, origin
 
 
-def open_tallies(ctx: Context) -> dict[Op, Tally]:
+def open_tallies(ctx: Context) -> dict[Op, Histogram]:
     """None in a kernel that may wait: what it waits for could be waiting for these additions."""
     return {
-        op: Tally(ctx, op, origin)
+        op: Histogram(ctx, op, origin)
         for op, origin in unobserved_additions(ctx)
         if op.attrs["mode"] == "add"
         and op["arg"].tile.size >= _SMALLEST_TILE

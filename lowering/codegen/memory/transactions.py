@@ -9,7 +9,7 @@ from tilejit.lowering.llvmir.values import V, bits_of, type_of
 from tilejit.lowering.numerics.convert import narrow, widen
 
 
-def transact(pointer: V, kind: str, lanes: int, change: Callable[[V], V], ordering: str) -> V:
+def cas_loop(pointer: V, kind: str, lanes: int, change: Callable[[V], V], ordering: str) -> V:
     """Replaces these adjacent elements all at once, and returns what they were."""
     b, word = pointer.b, f"i{bits_of(kind) * lanes}"
 

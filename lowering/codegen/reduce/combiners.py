@@ -23,7 +23,7 @@ class Body:
 
     def __init__(self, ctx: Context, op: Op) -> None:
         self.ctx, self.block = ctx, op.regions[0]
-        self.widest = log2(ctx.b.target.lanes) if all(map(_is_lanewise, self.block.walk())) else 0
+        self.widest = log2(ctx.b.machine.lanes) if all(map(_is_lanewise, self.block.walk())) else 0
 
     def __call__(self, earlier: Sequence[V], later: Sequence[V]) -> list[V]:
         args = [value for pair in zip(earlier, later, strict=True) for value in pair]

@@ -5,23 +5,23 @@ from __future__ import annotations
 import math
 
 from tilejit.ir.nodes import Op
-from tilejit.lowering.analysis.argmax import Contest, contest_of
+from tilejit.lowering.analysis.argmax import Argmax, argmax_of
 from tilejit.lowering.analysis.independence import FOLDED_ROW_BITS, REGISTER
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
     CHEAP,
     define,
     leaf_strides,
+    loop_nest,
     materialize,
     partial_row,
     row_major,
-    sweep,
     vector_bits,
     with_lanes,
     write,
 )
 from tilejit.lowering.codegen.reduce.combiners import Body, Combiner, Comparison
-from tilejit.lowering.codegen.reduce.tree import pairwise
+from tilejit.lowering.codegen.reduce.tree import reduce_tree
 from tilejit.lowering.codegen.tiles.index import (
     NOTHING,
     ONE,
@@ -35,12 +35,12 @@ from tilejit.lowering.codegen.tiles.index import (
 )
 from tilejit.lowering.codegen.tiles.lazy import Tile, Uniform
 from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
-from tilejit.lowering.codegen.tiles.stored import Spliced, Stored
+from tilejit.lowering.codegen.tiles.stored import SplitRows, Stored
 from tilejit.lowering.llvmir.builder import Variable
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.target.tuning import L2
 
-_LONG_ROW_BITS, _SLAB_BITS, _CONTEST_BITS, _CONTEST_STEP_BITS = 8, 3, 3, 5
+_LONG_ROW_BITS, _JAM_BITS, _ARGMAX_BITS, _ARGMAX_STEP_BITS = 8, 3, 3, 5
 
 
 @lowers("reduce")
@@ -50,47 +50,47 @@ def _reduce(ctx: Context, op: Op) -> None:
     if along:
         neutral, register = body.neutral(), body.widest
         many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= FOLDED_ROW_BITS
-        is_long_row = along.start == 0 and len(along) >= register + _CONTEST_BITS and register
-        if is_long_row and (contest := contest_of(op.regions[0], tiles, along)):
-            tiles = [*_compete(ctx, body, contest, [row_major(ctx, tiles[0]), tiles[1]], along)]
-        elif neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _SLAB_BITS:
-            tiles = [_accumulate_slabs(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
+        is_long_row = along.start == 0 and len(along) >= register + _ARGMAX_BITS and register
+        if is_long_row and (argmax := argmax_of(op.regions[0], tiles, along)):
+            tiles = [*_argmax(ctx, body, argmax, [row_major(ctx, tiles[0]), tiles[1]], along)]
+        elif neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _JAM_BITS:
+            tiles = [_accumulate_down_rows(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
         elif neutral is not None and not many_short_rows:
             tile = row_major(ctx, tiles[0])
             quick = body.extremum() is not None and tile.cost <= CHEAP and len(along) > register + 1
             tiles = [(_extremum if quick else _accumulate)(ctx, body, tile, along, neutral)]
         else:
-            tiles = list(pairwise(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
+            tiles = list(reduce_tree(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
     for result, tile in zip(op.results, tiles, strict=True):
         define(ctx, result, tile)
 
 
-def _compete(
-    ctx: Context, body: Body, contest: Contest, tiles: list[Tile], along: range
+def _argmax(
+    ctx: Context, body: Body, argmax: Argmax, tiles: list[Tile], along: range
 ) -> list[Stored]:
     """Each lane keeps its own winner, and the body then decides among the lanes."""
     b, across = ctx.b, vector_bits(ctx, tiles[0], along.stop, widest=4)
     b.note("argmax")
     # Deciding among the lanes is dear, so a short row gets few.
-    across = min(across, max(body.widest, along.stop - _CONTEST_STEP_BITS))
+    across = min(across, max(body.widest, along.stop - _ARGMAX_STEP_BITS))
     lanes, serial, rows = 1 << across, range(across, along.stop), range(along.stop, tiles[0].bits)
-    finalists, tail = (
+    partials, tail = (
         [ctx.new_tile(x.element, across + len(rows)) for x in tiles],
         tail_of(tiles[0]),
     )
-    with sweep(ctx, with_lanes(tiles[0].bits, range(across)), rows, tiles) as outer:
-        leaders = [b.variable(tile.vector(outer, lanes), "leader") for tile in tiles]
+    with loop_nest(ctx, with_lanes(tiles[0].bits, range(across)), rows, tiles) as outer:
+        bests = [b.variable(tile.vector(outer, lanes), "best") for tile in tiles]
         # A tie goes to the earlier element, so one vector of a padded tail stands for all.
         is_padded = tail is not None and tail.bits == along.stop
         count = vectors_before(tail, across, 1) if tail and is_padded else 1 << len(serial)
         with partial_row(ctx, outer, serial, tiles, count) as index:
-            ctx.streams.offer(index, [*serial, *rows], (tiles[0].cost + 6) * lanes)
-            won = contest.is_won_by(tiles[0].vector(index, lanes), leaders[0].get())
-            for leader, tile in zip(leaders, tiles, strict=True):
-                leader.set(won.select(tile.vector(index, lanes), leader.get()))
-        for finalist, leader in zip(finalists, leaders, strict=True):
-            finalist.put((*lane_bits(across), *outer[along.stop :]), leader.get())
-    return pairwise(ctx, body, finalists, range(across))
+            ctx.prefetcher.offer(index, [*serial, *rows], (tiles[0].cost + 6) * lanes)
+            won = argmax.is_won_by(tiles[0].vector(index, lanes), bests[0].get())
+            for best, tile in zip(bests, tiles, strict=True):
+                best.set(won.select(tile.vector(index, lanes), best.get()))
+        for partial, best in zip(partials, bests, strict=True):
+            partial.put((*lane_bits(across), *outer[along.stop :]), best.get())
+    return reduce_tree(ctx, body, partials, range(across))
 
 
 def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Stored:
@@ -101,11 +101,11 @@ def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) ->
     result = _accumulate(ctx, Comparison(body.widest, bool(larger)), tile, along, start)
     doubtful, across = b.variable(b.const("i1", 0)), min(result.bits, body.widest)
     everywhere = with_lanes(result.bits, range(across))
-    with sweep(ctx, everywhere, range(across, result.bits), [result]) as index:
+    with loop_nest(ctx, everywhere, range(across, result.bits), [result]) as index:
         value = result.vector(index, 1 << across)
         doubtful.set(doubtful.get() | (value.eq(0) | value.eq(start)).any())
     work = ctx.work
-    with b.when(doubtful.get(), rarely=True), ctx.streams.within(result):
+    with b.when(doubtful.get(), rarely=True), ctx.prefetcher.within(result):
         write(ctx, _accumulate(ctx, body, tile, along, neutral, widest=1), result)
     ctx.work = work
     return result
@@ -127,16 +127,16 @@ def _accumulate(
         for total, value in zip(totals, [*others, *body([first], [vector])], strict=True):
             total.set(value)
 
-    with sweep(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
+    with loop_nest(ctx, with_lanes(tile.bits, range(across)), [*columns, *rows], [tile]) as outer:
         serial, lanes = range(max(across, along.start), along.stop), 1 << across
         totals = [ctx.b.variable(neutral.splat(lanes), "total") for _ in range(turns)]
         if tail and along == range(tail.bits):
             count, last = vectors_before(tail, across, 1), Variable(ctx.b, neutral.kind, lanes)
             steps = partial_row(ctx, outer, serial, [tile], count)
         else:
-            last, steps = None, sweep(ctx, outer, serial, [tile])
+            last, steps = None, loop_nest(ctx, outer, serial, [tile])
         with steps as index:
-            ctx.streams.offer(index, [*serial, *columns, *rows], (tile.cost + 1) * lanes)
+            ctx.prefetcher.offer(index, [*serial, *columns, *rows], (tile.cost + 1) * lanes)
             add(tile.vector(index, lanes))
             if last:
                 last.set(tile.vector(index, lanes))
@@ -146,15 +146,15 @@ def _accumulate(
         value = _folded(body, ctx.b.concatenate([total.get() for total in totals]), kept)
         partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)
     if kept > along.start:
-        return pairwise(ctx, body, [partial], range(along.start, kept))[0]
+        return reduce_tree(ctx, body, [partial], range(along.start, kept))[0]
     return partial
 
 
 def _lane_bits(
     ctx: Context, body: Combiner, tile: Tile, along: range, widest: int = 4
 ) -> tuple[int, int]:
-    """Of the running value, and of what is left of it for `pairwise`."""
-    across = min(along.stop, log2(ctx.b.target.lanes * widest))
+    """Of the running value, and of what is left of it for `reduce_tree`."""
+    across = min(along.stop, log2(ctx.b.machine.lanes * widest))
     if 1 << along.start >= REGISTER:  # then each column is summed in order, however many there are
         across = min(across, along.start)
     # With many rows, folding them together takes far fewer shuffles than one at a time.
@@ -186,7 +186,7 @@ class RowByRow:
         if op.name != "reduce" or op in ctx.plan.dead:
             return False
         shape = op.inputs[0].shape
-        is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.target.lanes
+        is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.machine.lanes
         return is_along_rows and Body(ctx, op).neutral() is not None
 
     def start_row(self) -> None:
@@ -205,28 +205,28 @@ class RowByRow:
         self.partial.put(place, _folded(self.body, self.total.get(), self.kept))
 
     def finish(self) -> None:
-        (result,) = pairwise(self.ctx, self.body, [self.partial], range(self.kept))
+        (result,) = reduce_tree(self.ctx, self.body, [self.partial], range(self.kept))
         define(self.ctx, self.op.result, result)
         self.ctx.done.add(self.op)
 
 
-def _accumulate_slabs(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
+def _accumulate_down_rows(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
     """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
-    b, slab = ctx.b, along[: _SLAB_BITS if tile.cost <= CHEAP else 0]
+    b, jam = ctx.b, along[: _JAM_BITS if tile.cost <= CHEAP else 0]
     b.note("reduce-down-rows")
-    is_led = bool(slab and b.target.habits.in_flight)  # a line of each row in turn, prefetched
+    is_led = bool(jam and b.machine.tuning.in_flight)  # a line of each row in turn, prefetched
     across = vector_bits(ctx, tile, along.start, widest=1 if is_led else 4)
     lanes, totals = 1 << across, ctx.new_tile(tile.element, tile.bits - len(along))
     write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
-    rest = [n for n in range(across, tile.bits) if n not in slab]
-    with sweep(ctx, with_lanes(tile.bits, range(across)), rest, [tile], slab) as index:
-        rows = next((leaf for leaf, _ in tile.leaves(index) if isinstance(leaf, Spliced)), None)
-        ctx.streams.offer(index, rest, (tile.cost + 1) * lanes << len(slab), rows)
+    rest = [n for n in range(across, tile.bits) if n not in jam]
+    with loop_nest(ctx, with_lanes(tile.bits, range(across)), rest, [tile], jam) as index:
+        rows = next((leaf for leaf, _ in tile.leaves(index) if isinstance(leaf, SplitRows)), None)
+        ctx.prefetcher.offer(index, rest, (tile.cost + 1) * lanes << len(jam), rows)
         place = index[: along.start] + index[along.stop :]
         total = totals.vector(place, lanes)
-        for here in variants(index, slab):
+        for here in variants(index, jam):
             if is_led:
-                _fetch_below(tile, here, slab.stop)
+                _fetch_below(tile, here, jam.stop)
             (total,) = body([total], [tile.vector(here, lanes)])
             ctx.work += lanes // 8
         totals.put(place, total)
@@ -237,7 +237,7 @@ def _fetch_below(tile: Tile, index: Index, bit: int) -> None:
     """What lies a step of `bit` further on in the caller's memory, in this tile or the next."""
     steps = {leaf: strides[bit] for leaf, strides in leaf_strides(tile)}
     for leaf, at in tile.leaves(index):
-        if isinstance(leaf, Spliced) and steps[leaf] != NOTHING:
+        if isinstance(leaf, SplitRows) and steps[leaf] != NOTHING:
             tile.b.prefetch(leaf.address(at).offset(steps[leaf].value(tile.b)), locality=L2)
 
 
@@ -249,8 +249,8 @@ def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> l
     bits, across = tiles[0].bits - 1, min(body.widest, tiles[0].bits - 1)
     others = [n for n in range(bits + 1) if n != along.start]
     halves = [ctx.new_tile(tile.element, bits) for tile in tiles]
-    with sweep(ctx, with_lanes(bits + 1, others[:across]), others[across:], tiles) as index:
-        ctx.streams.offer(index, others[across:], 8 * len(tiles) << across)
+    with loop_nest(ctx, with_lanes(bits + 1, others[:across]), others[across:], tiles) as index:
+        ctx.prefetcher.offer(index, others[across:], 8 * len(tiles) << across)
         sides = (placed(index, [along.start], [side]) for side in (ZERO, ONE))
         values = body(*([tile.vector(side, 1 << across) for tile in tiles] for side in sides))
         for half, value in zip(halves, values, strict=True):

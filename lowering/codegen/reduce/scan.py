@@ -6,8 +6,8 @@ from tilejit.ir.nodes import Op
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
     define,
+    loop_nest,
     row_major,
-    sweep,
     with_lanes,
 )
 from tilejit.lowering.codegen.core.splitting import count_along
@@ -27,7 +27,7 @@ def _scan(ctx: Context, op: Op) -> None:
     inside, serial = [n for n in along if n < across], [n for n in along if n >= across]
     lanes, axis_mask = 1 << across, sum(1 << n for n in inside)
     others = [n for n in range(across, bits) if n not in serial]
-    with sweep(ctx, with_lanes(bits, range(across)), others, [*tiles, *results]) as outer:
+    with loop_nest(ctx, with_lanes(bits, range(across)), others, [*tiles, *results]) as outer:
         kinds = [register_kind(tile.element) for tile in tiles]
         carries = [b.variable(b.const(kind, 0, lanes), "carry") for kind in kinds]
         with count_along(b, outer, serial, [] if reverse else tiles, 1 << len(serial)) as index:
@@ -37,7 +37,7 @@ def _scan(ctx: Context, op: Op) -> None:
                 index = placed(
                     outer, serial, bits_of_value((1 << len(serial)) - 1 - step, len(serial))
                 )
-            ctx.streams.offer(index, [*serial, *others], 4 * (1 + len(inside)) * lanes)
+            ctx.prefetcher.offer(index, [*serial, *others], 4 * (1 + len(inside)) * lanes)
             values = [tile.vector(index, lanes) for tile in tiles]
             for number in inside:
                 values = _scan_step(body, values, number, axis_mask, reverse)

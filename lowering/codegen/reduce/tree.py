@@ -9,7 +9,7 @@ from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
 
 
-def pairwise(ctx: Context, body: Combiner, tiles: list[Stored], along: range) -> list[Stored]:
+def reduce_tree(ctx: Context, body: Combiner, tiles: list[Stored], along: range) -> list[Stored]:
     """Combine neighbours, in place, until the axis is gone. This keeps the operands' order."""
     if not along:
         return tiles

@@ -23,10 +23,10 @@ from tilejit.lowering.codegen.tiles.lazy import Strided
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stored
 
-CUT_BITS = 6  # a spliced row is cut between runs of 64 elements, so no loop's trip straddles it
+CUT_BITS = 6  # a is_split row is cut between runs of 64 elements, so no loop's trip straddles it
 
 
-class Bypass(NamedTuple):
+class Nontemporal(NamedTuple):
     """Where `wanted`, stores go past the caches, in aligned pieces of this many bytes."""
 
     wanted: V
@@ -46,7 +46,7 @@ class Stored(Strided):
     cost = 1
     is_in_one_piece = True
     tail: Tail | None = None
-    bypasses: Sequence[Bypass] = ()  # the first that is wanted applies
+    nontemporal: Sequence[Nontemporal] = ()  # the first that is wanted applies
 
     def __init__(
         self, pointer: V, element: t.Element, strides: Sequence[Linear], buffers: Sequence[Buffer]
@@ -130,7 +130,7 @@ class Stored(Strided):
             for number in range(len(addresses))
         ]
 
-        def store(ways: Sequence[Bypass]) -> None:
+        def store(ways: Sequence[Nontemporal]) -> None:
             if not ways:
                 for address, piece in zip(addresses, pieces, strict=True):
                     address.store(piece)
@@ -138,18 +138,18 @@ class Stored(Strided):
 
             def past_caches() -> None:
                 for address, piece in zip(addresses, pieces, strict=True):
-                    address.store_past_caches(piece, ways[0].piece)
+                    address.store_nontemporal(piece, ways[0].piece)
 
             wanted = (ways[0].wanted & self.in_front(index)).frozen()
             self.b.either(wanted, past_caches, lambda: store(ways[1:]))
 
-        store([way for way in self.bypasses if way.piece <= width * self.element.bytes])
+        store([way for way in self.nontemporal if way.piece <= width * self.element.bytes])
 
     def in_front(self, index: Index) -> V:
         return self.b.const("i1", 1)
 
 
-class Spliced(Stored):
+class SplitRows(Stored):
     """Rows of `bits` bits, whose first `cut` bytes are in `front` and whose rest is in `back`."""
 
     is_in_one_piece = False
@@ -182,7 +182,7 @@ class Spliced(Stored):
     def prepare(self, index: Index, in_front: V) -> None:
         """Work out before a loop what its trips would, so that they find it ready."""
         self._row(index, in_front)
-        for way in self.bypasses:
+        for way in self.nontemporal:
             (way.wanted & in_front).frozen()
 
     def _row(self, index: Index, in_front: V) -> V:

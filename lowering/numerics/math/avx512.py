@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilejit.lowering.llvmir.builder import Operand
-from tilejit.lowering.llvmir.values import V, bits_of
+from tilejit.lowering.llvmir.values import Operand, V, bits_of
 
 _CURRENT_MODE = 4
 _EMBEDDED_MODES = {"negative_inf": 9, "positive_inf": 10}

@@ -6,8 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from tilejit.lowering.llvmir.builder import Operand
-from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.llvmir.values import Operand, V
 
 Pair = tuple[V, V]  # an unevaluated sum, which holds about twice the precision
 
@@ -64,7 +63,7 @@ def flush_subnormal(x: V) -> V:
 
 def mul_add(x: V, y: Operand, z: Operand) -> V:
     """Fused if the CPU can do that, so callers must be accurate either way."""
-    return x.intrinsic("fma", y, z) if x.b.target.fma else x * y + z
+    return x.intrinsic("fma", y, z) if x.b.machine.fma else x * y + z
 
 
 def polynomial(x: V, coefficients: Sequence[Operand]) -> V:
@@ -99,7 +98,7 @@ def _halves(x: V) -> Pair:
 def exact_product(x: V, y: Operand) -> Pair:
     """The rounded product and its error, provided that nothing is close to overflow."""
     product = x * y
-    if x.b.target.fma:
+    if x.b.machine.fma:
         return product, mul_add(x, y, -product)
     (x_high, x_low), (y_high, y_low) = _halves(x), _halves(x.like(y))
     return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
@@ -107,7 +106,7 @@ def exact_product(x: V, y: Operand) -> Pair:
 
 def remainder_of(target: V, x: V, y: V) -> V:
     """`target - x * y` with one rounding, where the two nearly cancel."""
-    if x.b.target.fma:
+    if x.b.machine.fma:
         return mul_add(-x, y, target)
     product, error = exact_product(x, y)
     return (target - product) - error

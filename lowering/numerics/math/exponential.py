@@ -39,7 +39,7 @@ class Octaves(NamedTuple):
 
     def scale(self, x: V) -> V:
         """`x * 2**exponent`, in two steps because that power may be out of range."""
-        if x.b.target.avx512:
+        if x.b.machine.avx512:
             return avx512.instruction("scalef", x, self.exponent)
         half = self.biased >> 1 << fraction_bits(x)
         return x * as_float(half) * as_float((self.biased << fraction_bits(x)) - half)
@@ -48,7 +48,7 @@ class Octaves(NamedTuple):
 def _zero_below(x: V, lowest: float, compute: Callable[[V], V]) -> V:
     """A result that underflows costs a microcode assist, and masked softmax is full of them."""
     vanishes = x < lowest
-    if not x.b.target.avx512:  # there the choice below becomes a mask on the last instruction
+    if not x.b.machine.avx512:  # there the choice below becomes a mask on the last instruction
         x = vanishes.select(0, x)
     return vanishes.select(0, compute(x))
 
@@ -58,7 +58,7 @@ def _scaled_to_zero_below(x: V, lowest: int, octave: float, compute: Callable[[V
 
     Its two steps are exactly zero at the least exponent, so no mask need be kept until the end.
     """
-    if x.b.target.avx512:
+    if x.b.machine.avx512:
         return _zero_below(x, lowest * octave, compute)
     return compute((x < lowest * octave).select(-2 * exponent_bias(x) * octave, x))
 
@@ -73,7 +73,7 @@ def _overflowing_exponent(x: V) -> int:
 
 def exp2(x: V, flush: bool = False) -> V:
     def compute(x: V) -> V:
-        if x.b.target.avx512:
+        if x.b.machine.avx512:
             rest = avx512.instruction("reduce", x, control=_NEAREST_QUIETLY)
             return avx512.instruction("scalef", polynomial(rest, EXP2[x.bits]), x - rest)
         x = at_most(x, _overflowing_exponent(x))
@@ -94,7 +94,7 @@ def exp_in_range(x: V) -> V:
 def exp(x: V) -> V:
     def compute(x: V) -> V:
         # vscalef makes infinity of any positive value, and a polynomial of degree 6 stays positive.
-        if not (x.b.target.avx512 and x.bits == 32):
+        if not (x.b.machine.avx512 and x.bits == 32):
             x = at_most(x, _overflowing_exponent(x) * math.log(2))
         return exp_in_range(x)
 

@@ -57,7 +57,7 @@ def tanh(x: V) -> V:
     if x.bits == 64:
         size = out_of_line("tanh", _tanh_as_quotient, at_most(magnitude(x), 20))
     else:
-        compute = _tanh_by_tables if x.b.target.avx512 else _tanh_by_exp
+        compute = _tanh_by_tables if x.b.machine.avx512 else _tanh_by_exp
         size = compute(at_most(magnitude(x), 10))
     return flip_sign(size, sign_bit(x))
 

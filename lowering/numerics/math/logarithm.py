@@ -24,7 +24,7 @@ _ONE_TO_TWO_OR_NAN = 8  # the control byte of vgetmant: a negative input gives N
 
 
 def log(x: V, base_two: bool) -> V:
-    if x.b.target.avx512 and x.bits == 32:
+    if x.b.machine.avx512 and x.bits == 32:
         return _log_by_tables(x, base_two)
     edge = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(log_of_positive(x, base_two), edge)

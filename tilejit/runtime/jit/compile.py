@@ -15,11 +15,11 @@ from tilejit.ir.effects import Effects, is_pointer
 from tilejit.ir.nodes import Function, Module
 from tilejit.launch import Launch
 from tilejit.lowering import abi
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import cache, llvm
 from tilejit.runtime.jit.callbacks import Host
 from tilejit.runtime.jit.launcher import shared_pool
-from tilejit.runtime.specialize import reporting as observers
+from tilejit.runtime.specialize import reporting
 from tilejit.system.cpu import may_use_amx
 
 
@@ -43,43 +43,43 @@ class Builds:
         rewrites = *self.rewrites, (name, parameters)
         return Builds(self.module, function, Effects(function), self.source or self, rewrites)
 
-    def _lower(self, target: Target, *facts: Any) -> tuple[str, abi.Needs, list[str]]:
+    def _lower(self, machine: Machine, *facts: Any) -> tuple[str, abi.Needs, list[str]]:
         """`facts` are the fields of the lowering's Options."""
         from tilejit.lowering.codegen.core.context import Options
         from tilejit.lowering.codegen.kernel import lower_kernel
         from tilejit.lowering.llvmir.builder import Unit
 
-        unit = Unit(target)
+        unit = Unit(machine)
         needs = lower_kernel(unit, self.module, self.function, self.effects, Options(*facts))
         return str(unit), needs, [*(name for name, _ in self.rewrites), *sorted(unit.optimizations)]
 
-    def listing(self, stage: str, target: Target | None = None) -> str:
-        target = target or llvm.find_target(settings.cpu())
-        text, *_ = self._lower(target, settings.check() != "off")
+    def listing(self, stage: str, machine: Machine | None = None) -> str:
+        machine = machine or llvm.find_machine(settings.cpu())
+        text, *_ = self._lower(machine, settings.check() != "off")
         if stage == "llvm":
             return text
-        return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, target)
+        return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, machine)
 
-    def build(self, target: Target, *facts: Any) -> Variant:
-        if target.has_amx and self._multiplies_narrow_types() and not may_use_amx():
-            target = target.without_amx()
+    def build(self, machine: Machine, *facts: Any) -> Variant:
+        if machine.has_amx and self._multiplies_narrow_types() and not may_use_amx():
+            machine = machine.without_amx()
         source = self.module.source, self.function.name, self.rewrites
-        key = cache.key_for(*source, target, *facts, llvm.version())
+        key = cache.key_for(*source, machine, *facts, llvm.version())
         if not settings.dump_dir() and (found := cache.fetch(key)):
             (needs, optimizations), code = found
         else:
-            text, needs, optimizations = self._lower(target, *facts)
-            code = llvm.object_code(text, target)
+            text, needs, optimizations = self._lower(machine, *facts)
+            code = llvm.object_code(text, machine)
             cache.store(key, (needs, optimizations), code)
             if folder := settings.dump_dir():
-                self._dump(folder, key, text, target)
+                self._dump(folder, key, text, machine)
         return Variant(llvm.Library(code, [abi.ENTRY]), abi.Needs(*needs), optimizations)
 
     def _multiplies_narrow_types(self) -> bool:
         products = (op for op in self.function.body.walk() if op.name in ("mmaf", "mmai"))
         return any(op["lhs"].element.bytes < 4 for op in products)
 
-    def _dump(self, folder: str, key: str, text: str, target: Target) -> None:
+    def _dump(self, folder: str, key: str, text: str, machine: Machine) -> None:
         from tilejit.ir.text.printer import print_module
 
         stem = os.path.join(
@@ -88,7 +88,7 @@ class Builds:
         listings = {
             "mlir": print_module(self.module, True),
             "ll": text,
-            "s": llvm.assembly(text, target),
+            "s": llvm.assembly(text, machine),
         }
         try:
             os.makedirs(folder, exist_ok=True)
@@ -100,23 +100,23 @@ class Builds:
             raise launch_error(ValueError, message) from None
 
     def builtin(
-        self, variant: Variant, launch: Launch, threads: int, doublings: tuple[int, ...]
+        self, variant: Variant, launch: Launch, threads: int, log2_factors: tuple[int, ...]
     ) -> Callable[..., None]:
         pool = shared_pool()
         needs, work = variant.needs, variant.needs.block_work + 1
-        cuts, merges = -sum(min(n, 0) for n in doublings), sum(max(n, 0) for n in doublings)
+        cuts, merges = -sum(min(n, 0) for n in log2_factors), sum(max(n, 0) for n in log2_factors)
         spans = []
         for number, buffer in enumerate(launch.buffers):
             (low, high), relative = buffer.span, number < len(self.pointers)
             spans += [self.pointers[number] if relative else -1, low - buffer.address * relative]
             spans += [high - low, buffer.writable]
         spans += [-1, 0, 0, 0] * (needs.most_threads(threads) if needs.has_allocas else 0)
-        panels, panel_bytes = pool.panels() if needs.uses_panels else (0, 0)
+        packs, pack_bytes = pool.packs() if needs.uses_pack_cache else (0, 0)
         plan = {
             "pool": pool.address,
             "entry": variant.library.addresses[abi.ENTRY],
-            "panels": panels,
-            "panel_bytes": panel_bytes,
+            "packs": packs,
+            "pack_bytes": pack_bytes,
             "value_count": len(launch.values),
             "span_count": len(spans) // len(abi.TEMPLATE.fields),
             "scratch_span": len(launch.buffers),
@@ -135,6 +135,6 @@ class Builds:
         words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
         source = self.source or self
         host = Host(self.module, source.function, source.effects, launch, variant, cuts)
-        observers.report(variant.optimizations)
+        reporting.report(variant.optimizations)
         run: Callable[..., None] = pool.builtin(struct.pack(f"{len(words)}q", *words), host)
         return run

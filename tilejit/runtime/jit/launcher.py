@@ -29,16 +29,16 @@ class _MethodDef(ctypes.Structure):
 
 
 def _launcher_code() -> bytes:
-    target = llvm.find_target(triple=llvm.find_target().triple)
-    key = cache.key_for("launcher", target, llvm.version())
+    machine = llvm.find_machine(triple=llvm.find_machine().triple)
+    key = cache.key_for("launcher", machine, llvm.version())
     if found := cache.fetch(key):
         return found[1]
     from tilejit.lowering.llvmir.builder import Unit
     from tilejit.lowering.native.pool import define_pool
 
-    unit = Unit(target)
+    unit = Unit(machine)
     define_pool(unit)
-    code = llvm.object_code(str(unit), target, quickly=True)
+    code = llvm.object_code(str(unit), machine, quickly=True)
     cache.store(key, None, code)
     return code
 
@@ -58,7 +58,7 @@ class Pool:
             ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         self._new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-        self._panels: tuple[mmap.mmap, int] | None = None
+        self._packs: tuple[mmap.mmap, int] | None = None
         self._libc = ctypes.CDLL(None)
         self.forget_workers()
         # Workers run this code until the process ends, so it must outlive the interpreter.
@@ -75,14 +75,14 @@ class Pool:
         ):
             self._libc[initialise](ctypes.c_void_p(self.address + abi.POOL.fields[name][0]), None)
 
-    def panels(self) -> tuple[int, int]:
+    def packs(self) -> tuple[int, int]:
         """The address and size of the cache of packed tiles; zeros if there is no room for it."""
         with _lock, contextlib.suppress(OSError):
-            if self._panels is None:
-                self._panels = _mapping(limits.PANEL_CACHE_BYTES)
+            if self._packs is None:
+                self._packs = _mapping(limits.PACK_CACHE_BYTES)
                 if hasattr(mmap, "MADV_HUGEPAGE"):
-                    self._panels[0].madvise(mmap.MADV_HUGEPAGE)
-        return (self._panels[1], limits.PANEL_CACHE_BYTES) if self._panels else (0, 0)
+                    self._packs[0].madvise(mmap.MADV_HUGEPAGE)
+        return (self._packs[1], limits.PACK_CACHE_BYTES) if self._packs else (0, 0)
 
     def builtin(self, plan: bytes, host: Callable[..., None]) -> Any:
         return self._new_builtin(ctypes.addressof(self._method), (plan, host), None)

@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tilejit.errors import UnsupportedError
-from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Target
+from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Machine
 
 _lock = threading.RLock()  # LLVM's global context is not thread-safe
 os.register_at_fork(
@@ -55,7 +55,7 @@ _TRIPLE = re.compile(
 
 
 @functools.cache
-def find_target(cpu: str | None = None, triple: str | None = None) -> Target:
+def find_machine(cpu: str | None = None, triple: str | None = None) -> Machine:
     """The host, unless a CPU or a triple is named."""
     host = llvm.get_process_triple()
     if not _TRIPLE.fullmatch(triple or host):
@@ -70,7 +70,7 @@ def find_target(cpu: str | None = None, triple: str | None = None) -> Target:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # not every system can tell
             features = ""
-        return Target(host, llvm.get_host_cpu_name(), features)
+        return Machine(host, llvm.get_host_cpu_name(), features)
     triple = (triple or host).replace(
         "-linux", "-unknown-linux", (triple or host).split("-")[1] == "linux"
     )
@@ -81,23 +81,23 @@ def find_target(cpu: str | None = None, triple: str | None = None) -> Target:
             f"unknown CPU {cpu!r} for {triple}", notes=[f"known: {', '.join(known)}"]
         )
     features = f"{X86_CPUS.get(cpu, 'neon')} {_EXTRAS.get(cpu, '')}"
-    return Target(triple, cpu, ",".join(f"+{name}" for name in features.split()))
+    return Machine(triple, cpu, ",".join(f"+{name}" for name in features.split()))
 
 
-def runnable_target(cpu: str | None) -> Target:
-    """As `find_target`, but refuses a CPU whose instructions this one lacks."""
-    target, host = find_target(cpu), find_target()
-    if target == host:
-        return target
-    if not target.is_x86:
-        return target._replace(cpu="generic")
-    missing = [name for name in X86_CPUS[target.cpu].split() if not host.has(name)]
+def runnable_machine(cpu: str | None) -> Machine:
+    """As `find_machine`, but refuses a CPU whose instructions this one lacks."""
+    machine, host = find_machine(cpu), find_machine()
+    if machine == host:
+        return machine
+    if not machine.is_x86:
+        return machine._replace(cpu="generic")
+    missing = [name for name in X86_CPUS[machine.cpu].split() if not host.has(name)]
     if missing:
         raise UnsupportedError(f"this CPU cannot run code for {cpu}: it lacks {', '.join(missing)}")
     # The name alone would also switch on whatever else that model has.
-    level = next(name for name, features in X86_CPUS.items() if features == X86_CPUS[target.cpu])
-    present = (name for name in target.features.split(",") if host.has(name[1:]))
-    return Target(target.triple, level, ",".join(present))
+    level = next(name for name, features in X86_CPUS.items() if features == X86_CPUS[machine.cpu])
+    present = (name for name in machine.features.split(",") if host.has(name[1:]))
+    return Machine(machine.triple, level, ",".join(present))
 
 
 def version() -> str:
@@ -105,15 +105,15 @@ def version() -> str:
 
 
 @functools.cache
-def _machine(target: Target, level: int = 2) -> Any:
-    if target.triple == llvm.get_process_triple():
+def _machine(machine: Machine, level: int = 2) -> Any:
+    if machine.triple == llvm.get_process_triple():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
@@ -133,41 +133,41 @@ def _passes(combines: bool) -> Any:
 
 
 @functools.lru_cache(maxsize=4)
-def _pass_builder(target: Target, generation: int) -> Any:
+def _pass_builder(machine: Machine, generation: int) -> Any:
     """Each new builder leaks 1.5 KB, and each run leaves a builder one more callback.
 
     That callback only skips `optnone` functions, and we have none. Check this for a new llvmlite.
     """
-    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2))
+    return llvm.create_pass_builder(_machine(machine), llvm.create_pipeline_tuning_options(2))
 
 
-def _optimized(text: str, target: Target, skip_passes: bool = False) -> Any:
+def _optimized(text: str, machine: Machine, skip_passes: bool = False) -> Any:
     """Loops arrive vectorised and fused, so a few clean-up passes do what -O2 would."""
-    machine = _machine(target)
+    machine = _machine(machine)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
     if skip_passes:
         return module
     passes = _passes(combines=not text.startswith(MOSTLY_PRODUCTS))
-    passes.run(module, _pass_builder(target, next(_runs) // _RUNS_FOR_A_BUILDER))
+    passes.run(module, _pass_builder(machine, next(_runs) // _RUNS_FOR_A_BUILDER))
     return module
 
 
-def optimized_ir(text: str, target: Target) -> str:
-    with _lock, _optimized(text, target) as module:
+def optimized_ir(text: str, machine: Machine) -> str:
+    with _lock, _optimized(text, machine) as module:
         return str(module)
 
 
-def assembly(text: str, target: Target) -> str:
-    with _lock, _optimized(text, target) as module:
-        return str(_machine(target).emit_assembly(module))
+def assembly(text: str, machine: Machine) -> str:
+    with _lock, _optimized(text, machine) as module:
+        return str(_machine(machine).emit_assembly(module))
 
 
-def object_code(text: str, target: Target, quickly: bool = False) -> bytes:
+def object_code(text: str, machine: Machine, quickly: bool = False) -> bytes:
     """With `quickly`, for code that is not hot, compile sooner and run slower."""
-    with _lock, _optimized(text, target, quickly) as module:
-        return bytes(_machine(target, 0 if quickly else 2).emit_object(module))
+    with _lock, _optimized(text, machine, quickly) as module:
+        return bytes(_machine(machine, 0 if quickly else 2).emit_object(module))
 
 
 class Library:
@@ -175,7 +175,7 @@ class Library:
 
     def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
         with _lock:
-            _machine(find_target())
+            _machine(find_machine())
             # The older linker maps code and constants apart, and aborts if they land 2 GiB apart.
             self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -13,14 +13,14 @@ from tilejit.interp.numbers import Array, index, wrap
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Function, Op
 from tilejit.lowering.analysis.independence import tensor_behind
-from tilejit.lowering.analysis.scalars import SHAPE_QUERIES, Formulas
+from tilejit.lowering.analysis.scalars import SHAPE_QUERIES, Scalars
 
 _MOST_JOBS = 1 << 19  # more would hold up the first launch
 _FAR = 1 << 40  # a loop with larger bounds runs as written
 
 
-class Scalars:
-    def __init__(self, function: Function, formulas: Formulas, wanted: Iterable[int]) -> None:
+class Evaluator:
+    def __init__(self, function: Function, formulas: Scalars, wanted: Iterable[int]) -> None:
         self._formulas = formulas
         places = {value: number for number, value in enumerate(function.body.args)}
         # The formula of each parameter that matters, and its place among a launch's values.

@@ -12,14 +12,14 @@ from tilejit.interp.numbers import Array
 from tilejit.ir.nodes import Function
 from tilejit.launch import Grid
 from tilejit.lowering.passes.normalize_grid import Regridding
-from tilejit.runtime.specialize.evaluate import Scalars
+from tilejit.runtime.specialize.evaluate import Evaluator
 
 
 class Grids:
     def __init__(self, function: Function, found: Regridding) -> None:
         self._coordinates = found.coordinates
         self.views, self.undoes_a_loop = found.views, found.loop is not None
-        self._scalars = Scalars(function, found.formulas, found.coordinates)
+        self._scalars = Evaluator(function, found.scalars, found.coordinates)
         self._box = functools.lru_cache(maxsize=256)(self._search)
 
     def covered(self, words: Sequence[int]) -> Grid | None:

@@ -7,7 +7,7 @@ from tilejit.ir.nodes import Function
 from tilejit.launch import Launch
 from tilejit.lowering.analysis.independence import constant_of
 from tilejit.lowering.facts import Tensors
-from tilejit.lowering.passes.shrink_tiles import Side, sides_of, trimmed
+from tilejit.lowering.passes.shrink_tiles import AxisClass, sides_of, trimmed
 
 
 class Trims:
@@ -23,7 +23,7 @@ class Trims:
         pairs = zip(self._sides, lengths, strict=True)
         return trimmed(self._function, {side: length for side, length in pairs if length})
 
-    def _length(self, side: Side, launch: Launch, repeats: bool) -> int:
+    def _length(self, side: AxisClass, launch: Launch, repeats: bool) -> int:
         needed = 1
         for op, axis in side.accesses.items():
             length = self._tensors.length(op, axis, launch, repeats)

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilejit.ir.nodes import Function
-from tilejit.lowering.analysis.scalars import Formulas
+from tilejit.lowering.analysis.scalars import Scalars
 from tilejit.lowering.passes.inline_single_trip import counted_loops
-from tilejit.runtime.specialize.evaluate import Scalars
+from tilejit.runtime.specialize.evaluate import Evaluator
 
 
 class Trips:
     def __init__(self, function: Function) -> None:
-        formulas = Formulas(function)
-        self._loops = counted_loops(function, formulas)
-        self._bounds = [formulas.numbers[bound] for op in self._loops for bound in op.inputs[:3]]
-        self._scalars = Scalars(function, formulas, self._bounds)
+        scalars = Scalars(function)
+        self._loops = counted_loops(function, scalars)
+        self._bounds = [scalars.numbers[bound] for op in self._loops for bound in op.inputs[:3]]
+        self._scalars = Evaluator(function, scalars, self._bounds)
         self._single = functools.lru_cache(maxsize=256)(self._search)
 
     def single(self, words: Sequence[int]) -> tuple[int, ...]:

@@ -13,8 +13,8 @@ from tilejit.launch import Grid, Launch
 from tilejit.lowering import abi
 from tilejit.lowering.analysis.uses import Plan
 from tilejit.lowering.facts import Tensors
-from tilejit.lowering.passes import block_sizes as widths
-from tilejit.lowering.target.machine import Target
+from tilejit.lowering.passes import block_sizes
+from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import llvm
 from tilejit.runtime.jit.compile import Builds, Variant
 
@@ -35,7 +35,7 @@ def _bytes_in(launch: Launch) -> int:
 
 
 def _is_small(launch: Launch) -> bool:
-    return _bytes_in(launch) < widths.FEWEST_BYTES
+    return _bytes_in(launch) < block_sizes.FEWEST_BYTES
 
 
 def _row_bytes(launch: Launch) -> int:
@@ -44,7 +44,7 @@ def _row_bytes(launch: Launch) -> int:
 
 
 def _has_long_rows(launch: Launch) -> bool:
-    return _row_bytes(launch) >= llvm.runnable_target(settings.cpu()).habits.long_row
+    return _row_bytes(launch) >= llvm.runnable_machine(settings.cpu()).tuning.long_row
 
 
 def _without_owners(launch: Launch) -> Launch:
@@ -78,8 +78,8 @@ class Variants:
         )
         self._strides: list[int] | None = None
 
-    def listing(self, stage: str, target: Target | None = None) -> str:
-        return self.builds.listing(stage, target)
+    def listing(self, stage: str, machine: Machine | None = None) -> str:
+        return self.builds.listing(stage, machine)
 
     def _rewritten(self, function: Function, name: str, parameters: Hashable = None) -> Variants:
         return Variants(self.builds.rewritten(function, name, parameters))
@@ -89,8 +89,8 @@ class Variants:
         return Tensors(self.function, self.effects)
 
     @functools.cached_property
-    def _widths(self) -> widths.Widths:
-        return widths.Widths(self.function, self.effects)
+    def _widths(self) -> block_sizes.Widths:
+        return block_sizes.Widths(self.function, self.effects)
 
     @functools.cached_property
     def _products(self) -> Products:
@@ -99,7 +99,12 @@ class Variants:
         return Products(self.function, self.effects)
 
     def _variant(
-        self, launch: Launch, checked: bool, fit: bool, specialize: bool, doublings: tuple[int, ...]
+        self,
+        launch: Launch,
+        checked: bool,
+        fit: bool,
+        specialize: bool,
+        log2_factors: tuple[int, ...],
     ) -> Variant:
         """With `fit`, the views need no checks, which saves a tenth of the compile time."""
         size = _bytes_in(launch)
@@ -109,20 +114,20 @@ class Variants:
                 self._strides = Plan(self.function).stride_parameters()
             ones = tuple(number for number in self._strides if launch.values[number] == 1)
         # Leaving out the code for a product of a few rows saves as much.
-        short = self._multiplies and widths.may_have_few_rows(launch)
+        short = self._multiplies and block_sizes.may_have_few_rows(launch)
         depth = few_rows = 0
-        if self._multiplies and size >= widths.FEWEST_BYTES:
+        if self._multiplies and size >= block_sizes.FEWEST_BYTES:
             depth = 0 if short else self._products.depth(launch, repeats=not specialize)
             few_rows = self._products.few_rows(launch) if short else 0
-        large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= widths.FEWEST_BYTES
-        first = self._widths.first_axis(launch, doublings) if may_turn else 0
-        may_walk = self._loops_without_products and size >= widths.FEWEST_BYTES
+        large, may_turn = size >= abi.LARGE_LAUNCH, fit and size >= block_sizes.FEWEST_BYTES
+        first = self._widths.first_axis(launch, log2_factors) if may_turn else 0
+        may_walk = self._loops_without_products and size >= block_sizes.FEWEST_BYTES
         bounds = abi.STRIP_ROWS if may_walk else ()
         rows_within = next((bound for bound in bounds if _row_bytes(launch) <= bound), 0)
         sizes = short, large, large and _has_long_rows(launch), rows_within
-        key = settings.cpu(), checked, fit, ones, *sizes, first, doublings, depth, few_rows
+        key = settings.cpu(), checked, fit, ones, *sizes, first, log2_factors, depth, few_rows
         if key not in self._compiled:  # two threads may both build it, which does no harm
-            self._compiled[key] = self.builds.build(llvm.runnable_target(key[0]), *key[1:])
+            self._compiled[key] = self.builds.build(llvm.runnable_machine(key[0]), *key[1:])
         return self._compiled[key]
 
     @functools.cached_property
@@ -265,14 +270,16 @@ class Variants:
         threads = 1 if self.effects.prints else settings.num_threads()
         fit = self._tensors.lie_inside(launch, repeats=not specialize)
         may_resize = fit and not _is_small(launch)
-        doublings = self._widths.choose(launch, threads) if may_resize else widths.AS_WRITTEN
+        log2_factors = (
+            self._widths.choose(launch, threads) if may_resize else block_sizes.AS_WRITTEN
+        )
 
-        def build(launch: Launch, doublings: tuple[int, ...]) -> Run:
-            variant = self._variant(launch, check != "off", fit, specialize, doublings)
-            return self.builds.builtin(variant, launch, threads, doublings)
+        def build(launch: Launch, log2_factors: tuple[int, ...]) -> Run:
+            variant = self._variant(launch, check != "off", fit, specialize, log2_factors)
+            return self.builds.builtin(variant, launch, threads, log2_factors)
 
-        if min(doublings) >= 0:
-            return build(launch, doublings)
+        if min(log2_factors) >= 0:
+            return build(launch, log2_factors)
         # A block that is cut up loses the order between its loads and stores, so a repeat whose
         # arrays overlap keeps its blocks whole.
         builtin = functools.cache(functools.partial(build, _without_owners(launch)))
@@ -280,7 +287,7 @@ class Variants:
         uncut = self._widths.choose(launch, threads, may_cut=False)
 
         def run(*words: int) -> None:
-            builtin(uncut if overlap(words) else doublings)(*words)
+            builtin(uncut if overlap(words) else log2_factors)(*words)
 
         return run
 
