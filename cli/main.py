@@ -1,4 +1,4 @@
-"""The `tilejit` command, and the one place where errors become messages and exit statuses."""
+"""The `tilejit` command, where errors become messages and exit statuses."""
 
 from __future__ import annotations
 
@@ -11,17 +11,11 @@ from typing import Any
 import click
 
 import tilejit
-from tilejit.errors import KernelError, TileJitError, diagnostic
+from tilejit.cli.options import WRONG_INPUT, report
+from tilejit.errors import TileJitError
 
 COMMANDS = ("run", "dump", "verify", "exec", "diff", "trace", "compile", "ops", "info", "cache")
-FAILED, WRONG_INPUT = 1, 2
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
-
-
-def report(error: TileJitError) -> int:
-    """Print the error, and return the exit status that goes with it."""
-    click.echo(diagnostic(error.message, error.location, error.notes), err=True)
-    return FAILED if isinstance(error, KernelError) else WRONG_INPUT
 
 
 def _drop_unwritten_output() -> None:

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""What several commands share: options, reading their file, and reporting an error."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tilejit.errors import KernelError, TileJitError, diagnostic
+
 if TYPE_CHECKING:
-    from tilejit.ir.nodes import Module
+    from tilejit.ir.module import Module
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,6 +45,8 @@ timeout_option = click.option(
     "--timeout", metavar="SECONDS", type=float, callback=_positive, help="Stop the kernel after it."
 )
 
+FAILED, WRONG_INPUT = 1, 2
+
 
 def read_module(file: str) -> Module:
     """The verified module in FILE, which is standard input if it is `-`."""
@@ -53,3 +57,9 @@ def read_module(file: str) -> Module:
     if sys.stdin is None:
         raise click.UsageError("FILE is '-', but standard input is closed")
     return read_stream(sys.stdin.buffer, "<stdin>")
+
+
+def report(error: TileJitError) -> int:
+    """Print the error, and return the exit status that goes with it."""
+    click.echo(diagnostic(error.message, error.location, error.notes), err=True)
+    return FAILED if isinstance(error, KernelError) else WRONG_INPUT

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import click
 
-from tilejit.cli.main import report
-from tilejit.cli.options import read_module
+from tilejit.cli.options import read_module, report
 from tilejit.errors import TileJitError
 
 

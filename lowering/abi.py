@@ -19,11 +19,6 @@ NO_LIMIT = (1 << 63) - 1
 SMALLEST_CHUNK_WORK = 4_000
 WORK_TO_SHARE = 60_000  # below this, waking a worker costs more than it saves
 WORK_TO_SHARE_AWAKE = 10_000  # and below this, so does calling one that is awake
-FEW_ROWS = 8  # with no more than this in a product, packing B costs more than it saves
-LARGE_LAUNCH = 44 << 20  # bytes, against an L3 cache of 32 MiB
-# The longest rows, in bytes, that a loop may walk in strips: if they share another, which must stay
-# in the L1 cache too, and if not.
-STRIP_ROWS = 4 << 10, 32 << 10
 POLL_WORK = 40_000  # rough cycles between calls of the poll hook
 
 # Why a block failed. The comments say what the fault's `a`, `b` and `c` hold.
@@ -130,8 +125,8 @@ THREAD = Layout(f"*job *arena arena_bytes index home budget block spun *poll *wr
 LAUNCH = "tilejit_launch"
 PLAN = Layout("""
     *pool *entry *packs pack_bytes value_count span_count scratch_span threads arena_bytes
-    smallest_chunk largest_chunk spins blocks_to_share blocks_to_share_awake cuts
-""")  # each block of the grid is 2^cuts of the job's
+    smallest_chunk largest_chunk spins blocks_to_share blocks_to_share_awake splits
+""")  # each block of the grid is 2^splits of the job's
 TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
 # A THREAD for the caller and one for each worker follow it.
 POOL = Layout("mutex | condition | busy epoch workers started last_end | gate *job sleepers |")

@@ -1,34 +1,87 @@
-"""What a launch's arguments say about a kernel's tensor views, before it runs."""
+"""What a launch's arguments say about a kernel, before it runs."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects
-from tilejit.ir.nodes import Function, Op, Value
+from tilejit.ir.match import constant_of, tensor_behind
+from tilejit.ir.nodes import Op, Value
 from tilejit.launch import Buffer, Launch
-from tilejit.lowering.analysis.independence import constant_of, tensor_behind, without_assumptions
+from tilejit.lowering.analysis.axes import load_along_depth, load_behind
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.analysis.scalars import Scalars
+from tilejit.lowering.remarks import Missed, require
+from tilejit.lowering.specialization import Sizes, Specialization
+from tilejit.lowering.target.machine import Machine
+from tilejit.lowering.target.products import FEW_ROWS
+
+Words = Sequence[int]  # a launch's grid, then its values
+# From the words at some places, the wanted scalars in each block and trip: see Scalars.
+Evaluate = Callable[[Scalars, Mapping[int, int], Sequence[int], bool], list[Any] | None]
 
 
-class Tensors:
-    def __init__(self, function: Function, effects: Effects) -> None:
-        self._parameters = function.body.args
-        self._pointers = {value: n for n, value in enumerate(effects.pointer_parameters)}
-        views = (op for op in function.body.walk() if op.name == "make_tensor_view")
-        self._inputs = {op: list(map(without_assumptions, op.inputs)) for op in views}
-        self._numbers = {value: number for number, value in enumerate(self._parameters)}
+class LaunchFacts(NamedTuple):
+    kernel: Analyzed
+    launch: Launch
+    machine: Machine
+    threads: int
+    evaluate: Evaluate
+    checked: bool = True
+    disabled: tuple[str, ...] = ()
+    # Whether the facts must also hold in launches with another grid, other scalars and addresses.
+    repeats: bool = False
 
-    def lie_inside(self, launch: Launch, repeats: bool = False) -> bool:
-        """If so, no access to a view can fault; with `repeats`, in no repeat of the launch."""
-        return all(self._lasting_memory(op, launch, repeats) for op in self._inputs)
+    def after(self, kernel: Analyzed, words: Words | None = None) -> LaunchFacts:
+        """For a rewritten kernel, which may have another grid."""
+        x, y, z = words[:3] if words else self.launch.grid
+        return self._replace(kernel=kernel, launch=self.launch._replace(grid=(x, y, z)))
 
-    def inside_its_array(self, op: Op, launch: Launch) -> Buffer | None:
-        """The memory that a `make_tensor_view` describes, if that is known and in bounds."""
-        type, (base, *sizes) = op.result.type, self._inputs[op]
-        given = [self._number(value, launch) for value in sizes]
-        if base not in self._pointers or None in given:
+    @property
+    def words(self) -> Words:
+        return *self.launch.grid, *self.launch.values
+
+    @property
+    def bytes(self) -> int:
+        return sum(math.prod(buffer.shape) * buffer.itemsize for buffer in self.launch.buffers)
+
+    @property
+    def is_worth_rewriting(self) -> bool:
+        return self.bytes >= self.machine.tuning.smallest_rewritten and all(self.launch.grid)
+
+    @property
+    def row_bytes(self) -> int:
+        """Of the largest array."""
+        largest = max(self.launch.buffers, key=lambda each: math.prod(each.shape), default=None)
+        return math.prod(largest.shape[-1:]) * largest.itemsize if largest else 0
+
+    @property
+    def may_have_few_rows(self) -> bool:
+        heights = [buffer.shape[-2] for buffer in self.launch.buffers if len(buffer.shape) > 1]
+        return min(heights, default=0) <= FEW_ROWS
+
+    @property
+    def views_in_bounds(self) -> bool:
+        """If so, no plain access to a view can fault."""
+        return all(map(self.memory, self.kernel.tensors))
+
+    def memory(self, tensor: Op | None) -> Buffer | None:
+        """What a `make_tensor_view` describes, if that is known and inside its array."""
+        if tensor is None:
+            return None
+        type, (base, *sizes) = tensor.result.type, self.kernel.tensors[tensor]
+        given = [self._number(value) for value in sizes]
+        if base not in self.kernel.pointers or None in given:
             return None
         assert isinstance(type, t.TensorView)
-        buffer, numbers = launch.buffers[self._pointers[base]], iter(given)
+        buffer, numbers = self.launch.buffers[self.kernel.pointers[base]], iter(given)
+        # Only an array's own shape and strides, which follow its pointer, stay in a repeat.
+        first = self.kernel.parameters[base] + 1
+        own = self.kernel.function.body.args[first : first + 2 * len(buffer.shape)]
+        if self.repeats and not all(each in own or each.op for each in sizes):
+            return None
         shape, strides = (
             tuple(next(numbers) or 0 if size is None else size for size in sizes)
             for sizes in (type.shape, type.strides)
@@ -43,55 +96,84 @@ class Tensors:
         (low, high), (start, end) = view.span, buffer.span
         return view if start <= low and high <= end else None
 
-    def length(self, access: Op, axis: int, launch: Launch, repeats: bool = False) -> int:
-        """Of a tensor, along this axis of a tile; 0 if it is unknown, or may leave its array."""
-        memory = self._memory(access, launch, repeats)
-        return memory.shape[access["view"].view.dim_map[axis]] if memory else 0
-
-    def may_repeat(self, access: Op, launch: Launch) -> bool:
-        """Whether its tensor may hold an element twice."""
-        memory = self._memory(access, launch, repeats=False)
-        return not memory or _may_overlap_itself(memory)
-
-    def _memory(self, access: Op, launch: Launch, repeats: bool) -> Buffer | None:
-        tensor = tensor_behind(access["view"])
-        return self._lasting_memory(tensor, launch, repeats) if tensor else None
-
-    def _lasting_memory(self, tensor: Op, launch: Launch, repeats: bool) -> Buffer | None:
-        memory = self.inside_its_array(tensor, launch)
-        return memory if memory and (not repeats or self._is_own(tensor, launch)) else None
-
-    def are_plain(self, views: dict[Op, bool], launch: Launch, repeats: bool) -> bool:
-        """Whether each is in bounds, spans under 2^31 elements and, if written, has none twice."""
-        for op, is_written in views.items():
-            memory = self._lasting_memory(op, launch, repeats)
-            if not memory or memory.span[1] - memory.span[0] >= memory.itemsize << 31:
-                return False
-            if is_written and _may_overlap_itself(memory):
-                return False
-        return True
-
-    def _is_own(self, op: Op, launch: Launch) -> bool:
-        """Only an array's own shape and strides, which follow its pointer, stay in a repeat."""
-        base, *sizes = self._inputs[op]
-        first = self._numbers[base] + 1
-        rank = len(launch.buffers[self._pointers[base]].shape)
-        own = self._parameters[first : first + 2 * rank]
-        return all(value in own or constant_of(value) is not None for value in sizes)
-
-    def _number(self, value: Value, launch: Launch) -> int | None:
-        number: int | None
-        if value in self._numbers:
-            number = t.to_signed(launch.values[self._numbers[value]], value.element.bits)
-        else:
-            number = constant_of(value)
+    def _number(self, value: Value) -> int | None:
+        number = constant_of(value)
+        if (position := self.kernel.parameters.get(value)) is not None:
+            number = t.to_signed(self.launch.values[position], value.element.bits)
         return abs(number) if number and value.element is t.I1 else number  # true counts as 1
 
+    def length(self, access: Op, axis: int) -> int:
+        """Of a tensor, along this axis of a tile; 0 if it is unknown, or may leave its array."""
+        memory = self.memory(tensor_behind(access["view"]))
+        return memory.shape[access["view"].view.dim_map[axis]] if memory else 0
 
-def _may_overlap_itself(memory: Buffer) -> bool:
-    reach = memory.itemsize
-    for stride, size in sorted(zip(map(abs, memory.strides), memory.shape, strict=True)):
-        if size > 1 and stride < reach:
+    def may_hold_twice(self, tensor: Op | None) -> bool:
+        """Whether two of its elements may share an address."""
+        if not (memory := self.memory(tensor)):
             return True
-        reach += stride * (size - 1)
-    return False
+        reach = memory.itemsize
+        for stride, size in sorted(zip(map(abs, memory.strides), memory.shape, strict=True)):
+            if size > 1 and stride < reach:
+                return True
+            reach += stride * (size - 1)
+        return False
+
+    def require_plain(self, tensors: dict[Op, bool]) -> None:
+        """Each comes with whether it is written."""
+        for op, is_written in tensors.items():
+            if not (memory := self.memory(op)):
+                raise Missed(op, "the view may leave its array")
+            low, high = memory.span
+            require(high - low < memory.itemsize << 31, op, "the view spans 2^31 elements or more")
+            require(not (is_written and self.may_hold_twice(op)), op, "it holds an element twice")
+
+    def overlap_test(self) -> Callable[[Words], bool]:
+        """Tells from a launch's words whether an array that is written overlaps another."""
+        kernel, arrays = self.kernel, []
+        for pointer, buffer in zip(kernel.pointers, self.launch.buffers, strict=False):
+            low, high = (end - buffer.address for end in buffer.span)
+            place = 3 + kernel.parameters[pointer]
+            arrays.append((place, low, high, pointer in kernel.effects.written))
+
+        def overlap(words: Words) -> bool:
+            spans = [(words[n] + low, words[n] + high, written) for n, low, high, written in arrays]
+            end_of_any = end_of_written = 0
+            for low, high, written in sorted(spans):
+                if low < (end_of_any if written else end_of_written):
+                    return True
+                end_of_any = high if high > end_of_any else end_of_any
+                end_of_written = high if written and high > end_of_written else end_of_written
+            return False
+
+        return overlap
+
+    def specialization(self, rewrites: tuple[tuple[str, Hashable], ...]) -> Specialization:
+        """It leaves out what the kernel has no use for, so that more launches share a variant."""
+        kernel, machine, values = self.kernel, self.machine, self.launch.values
+        ones: tuple[int, ...] = ()
+        if not self.repeats and 1 in values:
+            ones = tuple(number for number in kernel.stride_parameters if values[number] == 1)
+        sizes = Sizes(bool(kernel.products) and self.may_have_few_rows, may_outgrow_caches=False)
+        if self.is_worth_rewriting:
+            streams, l1 = self.bytes >= machine.streamed_bytes, machine.caches.l1
+            bounds = (l1 // 8, l1) if kernel.for_loops and not kernel.products else ()
+            sizes = sizes._replace(
+                few_rows=self._few_rows() if sizes.may_have_few_rows else 0,
+                may_outgrow_caches=streams,
+                streams_long_rows=streams and 0 < machine.tuning.jammed_row_bytes <= self.row_bytes,
+                rows_within=next((bound for bound in bounds if self.row_bytes <= bound), 0),
+            )
+        in_bounds = self.views_in_bounds
+        return Specialization(
+            machine, self.checked, self.disabled, rewrites, in_bounds, ones, sizes
+        )
+
+    def _few_rows(self) -> int:
+        """A power of two that covers the rows of each K loop with a transposed B; 0 if many."""
+        heights, once = [], self._replace(repeats=False)  # a wrong guess only costs time
+        for product, _ in self.kernel.accumulators.values():
+            if load_along_depth(product, "rhs"):
+                load, axis = load_behind(product["lhs"], -2) or (None, None)
+                heights.append(0 if not load else 1 if axis is None else once.length(load, axis))
+        is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
+        return 1 << (max(heights) - 1).bit_length() if is_few else 0

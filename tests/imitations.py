@@ -6,7 +6,6 @@ import pytest
 
 from tilejit import settings
 from tilejit.lowering.llvmir.builder import Builder
-from tilejit.lowering.target.machine import Target
 from tilejit.runtime.jit import cache
 
 IMITATOR = "broadwell"  # the TILEJIT_CPU that then has the first two

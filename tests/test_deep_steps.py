@@ -10,10 +10,8 @@ from test_dot_instructions import CPUS, random_bytes, saturating_product  # noqa
 from test_wide_blocks import normal  # noqa: E402
 
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.analysis.uses import Plan  # noqa: E402
 from tilejit.lowering.passes import block_sizes  # noqa: E402
-from tilejit.lowering.passes.unroll_k import product_loops  # noqa: E402
-from tilejit.runtime.specialize.products import Products  # noqa: E402
+from tilejit.lowering.passes.pipeline import Plan
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO

@@ -14,7 +14,8 @@ from wheel_writer import ENCODERS, VERSIONS, NotInThisVersion, encoder_key, writ
 import tilejit
 from tilejit.ir import types as t
 from tilejit.ir.checks import ftof_roundings
-from tilejit.ir.nodes import Function, Module
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function
 from tilejit.ir.table import OPS
 
 

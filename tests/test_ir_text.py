@@ -6,7 +6,6 @@ from ir_samples import entry, nameless, sample_modules
 import tilejit
 from tilejit.errors import ParseError, UnsupportedError, VerifyError
 from tilejit.ir.formats import Directive, split_format
-from tilejit.ir.text.printer import print_module
 
 PARAMETERS = "%p: tile<ptr<i32>>, %i: tile<i32>, %x: tile<f32>, %m: tile<i1>, %t: token"
 P, I, M = "tile<ptr<i32>>", "tile<i32>", "tile<i1>"  # noqa: E741
@@ -119,7 +118,7 @@ def test_every_op_prints_to_text_that_reads_back_the_same():
 def test_locations_survive_printing_and_reach_messages():
     text = entry("%r = iota : tile<4xi32> loc(#call)")
     text += '#call = loc(callsite(#in at "k.py":9:3))\n#in = loc("name"("helper.py":2:5))'
-    printed = print_module(tilejit.parse(text), locations=True)
+    printed = tilejit.parse(text).text(locations=True)
     assert 'loc(callsite("helper.py":2:5 at "k.py":9:3))' in printed
     with pytest.raises(VerifyError) as caught:
         tilejit.parse(printed.replace("4xi32", "4xf32"))

@@ -11,7 +11,6 @@ from test_fast_paths import check, whole_numbers  # noqa: E402
 import tilejit  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.lowering.passes import block_sizes  # noqa: E402
-from tilejit.lowering.passes.raise_views import lifted  # noqa: E402
 
 Int = ct.Constant[int]
 Text = ct.Constant[str]

@@ -12,7 +12,6 @@ from benchmarks import matmul_kernels  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
 from tilejit.launch import Launch  # noqa: E402
 from tilejit.lowering.passes import block_sizes  # noqa: E402
-from tilejit.lowering.passes.normalize_grid import regridding  # noqa: E402
 from tilejit.runtime.specialize import variants as jit  # noqa: E402
 
 Int = ct.Constant[int]

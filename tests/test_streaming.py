@@ -10,7 +10,6 @@ from test_wide_blocks import normal  # noqa: E402
 import tilejit  # noqa: E402
 from tilejit.cutile import frontend  # noqa: E402
 from tilejit.cutile.frontend import bind_kernel  # noqa: E402
-from tilejit.lowering.codegen.control import wide_walks  # noqa: E402
 from tilejit.lowering.codegen.reduce.reduce import RowByRow  # noqa: E402
 from tilejit.lowering.target import tuning  # noqa: E402
 from tilejit.runtime.jit.llvm import find_machine  # noqa: E402

@@ -13,7 +13,7 @@ from tilejit.compare.numeric import Tolerance
 from tilejit.compare.report import Comparison
 from tilejit.compare.subjects import Subject, compare
 from tilejit.errors import launch_error
-from tilejit.ir.nodes import Module
+from tilejit.ir.module import Module
 from tilejit.ir.reader import load
 from tilejit.runtime.arguments import bind, parse_grid
 from tilejit.runtime.kernel import Kernel, compile

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 import os
-import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilejit import limits
 from tilejit.errors import launch_error
+from tilejit.system.cpu import usable_cpus
+from tilejit.system.private import user_cache_folder
 
-_LAUNCH_VARIABLES = ("TILEJIT_NUM_THREADS", "TILEJIT_ENGINE", "TILEJIT_CHECK", "TILEJIT_CPU")
-_THREADS, _ENGINE, _CHECK, _CPU = (name.encode() for name in _LAUNCH_VARIABLES)
+_LAUNCH_VARIABLES = [
+    f"TILEJIT_{name}" for name in "NUM_THREADS ENGINE CHECK CPU DISABLE REMARKS".split()
+]
+_THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (name.encode() for name in _LAUNCH_VARIABLES)
 _chosen_threads: int | None = None
 traces: tuple[Any, ...] = ()  # one for each `tilejit.trace` that is open; the last one records
+# For tests and benchmarks: a function from the Machine that launches compile for to another.
+machine_hook: Callable[[Any], Any] | None = None
 
 
 def fingerprint() -> tuple[Any, ...]:
@@ -23,8 +27,11 @@ def fingerprint() -> tuple[Any, ...]:
     try:
         get = os.environ._data.get  # type: ignore[attr-defined]  # ten times faster than os.getenv
     except AttributeError:
-        return (_chosen_threads, not traces, *map(os.environ.get, _LAUNCH_VARIABLES))
-    return _chosen_threads, not traces, get(_THREADS), get(_ENGINE), get(_CHECK), get(_CPU)
+        return (_chosen_threads, not traces, machine_hook, *map(os.environ.get, _LAUNCH_VARIABLES))
+    return (
+        _chosen_threads, not traces, machine_hook,
+        get(_THREADS), get(_ENGINE), get(_CHECK), get(_CPU), get(_DISABLE), get(_REMARKS),
+    )  # fmt: skip
 
 
 def _choice(variable: str, *choices: str) -> str:
@@ -46,6 +53,23 @@ def tune() -> str:
     return _choice("TILEJIT_TUNE", "all", "first")
 
 
+def remarks() -> bool:
+    return _choice("TILEJIT_REMARKS", "0", "1") == "1"
+
+
+def verifies_passes() -> bool:
+    return _choice("TILEJIT_VERIFY", "0", "1") == "1"
+
+
+def disabled(known: Sequence[str]) -> tuple[str, ...]:
+    """The optimisations that are turned off, among these."""
+    names = os.environ.get("TILEJIT_DISABLE", "").lower().replace(",", " ").split()
+    if unknown := [name for name in names if name not in (*known, "all")]:
+        message = f"TILEJIT_DISABLE has {unknown[0][:40]!r}, which is no optimisation"
+        raise launch_error(ValueError, message, notes=[f"the names are all, {', '.join(known)}"])
+    return tuple(name for name in known if name in names or "all" in names) if names else ()
+
+
 def cpu() -> str | None:
     return os.environ.get("TILEJIT_CPU", "").strip() or None
 
@@ -57,8 +81,7 @@ def dump_dir() -> str | None:
 def cache_dir() -> str:
     if chosen := os.environ.get("TILEJIT_CACHE_DIR"):
         return os.path.expanduser(chosen)
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "tilejit")
+    return os.path.join(user_cache_folder(), "tilejit")
 
 
 def _thread_count(value: Any, source: str) -> int:
@@ -83,24 +106,4 @@ def num_threads() -> int:
         return _chosen_threads
     if text := os.environ.get("TILEJIT_NUM_THREADS", "").strip():
         return _thread_count(text, "TILEJIT_NUM_THREADS")
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, cpu_quota(), limits.THREADS)
-
-
-def _words(path: str) -> list[str]:
-    try:
-        with open(path) as file:
-            return file.read().split()
-    except OSError:
-        return []
-
-
-@functools.cache
-def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """The CPUs that this process's control groups allow it, rounded up."""
-    quotas = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
-    path = next((line[3:] for line in _words(membership) if line.startswith("0::")), "/")
-    parts = path.rstrip("/").split("/")
-    quotas += [_words(f"{root}{'/'.join(parts[: n + 1])}/cpu.max") for n in range(len(parts))]
-    set_ones = [q for q in quotas if len(q) == 2 and all(w.isdigit() and int(w) for w in q)]
-    return min((math.ceil(int(q) / int(p)) for q, p in set_ones), default=limits.THREADS)
+    return usable_cpus()

@@ -22,12 +22,12 @@ import click
 
 import tilejit
 from tilejit.launch import Buffer, Launch
+from tilejit.lowering.passes.pipeline import plan_launch
+from tilejit.runtime.jit.compile import listing
+from tilejit.runtime.jit.llvm import find_machine
 from tilejit.runtime.kernel import Kernel
 
-ROOT = Path(__file__).parents[1]
-sys.path += [
-    str(ROOT / each) for each in ("", "tests", "tests/generated", "tests/differential", "optests")
-]
+sys.path.append(str(Path(__file__).parents[1]))
 
 CPUS = ("znver3", "znver4", "znver5", "haswell", "cascadelake", "icelake-server", "sapphirerapids")
 _GENERATED = 400
@@ -65,46 +65,24 @@ def _benchmark_cases() -> Iterator[Case]:
             yield Case(f"{workload.name} {number} {cpu}", cpu, 2, *launch)
 
 
-def _generated_cases() -> Iterator[Case]:
-    import cuda.tile as ct
-    from kernel_check import _arguments, _kernel
-    from kernel_generator import generate
-
+def _generated_cases(folder: Path) -> Iterator[Case]:
+    pass
     from tilejit.cutile.launcher import prepare
+    from tilejit.harness.specs import generate
 
     for seed in range(_GENERATED):
         program, cpu = generate(seed), (*CPUS, "x86-64")[seed % (len(CPUS) + 1)]
-        Path(path := "/tmp/generated.py").write_text(program.source)
-        import linecache
-
-        linecache.checkcache(path)
-        args = _arguments(program, True)[0]
-        kernel, launch, _ = prepare(program.grids[0], _kernel(program, ct, path), args)
+        source = load_kernel(program, folder / f"seed{seed}.py")
+        kernel, launch, _ = prepare(program.grids[0], source, arguments_of(program, True)[0])
         yield Case(f"seed {seed} {cpu}", cpu, (1, 2, 8)[seed % 3], *_plain(kernel, launch))
 
 
 def _lowered(case: Case) -> str:
-    from tilejit.runtime.jit import compile, llvm
-
-    class Done(Exception):
-        pass
-
-    def build(self: Any, target: Any, *facts: Any) -> None:
-        raise Done(self._lower(llvm.find_machine(case.cpu), *facts)[0])
-
-    kernel = tilejit.compile(tilejit.parse(case.source), case.entry)
+    variants = tilejit.compile(tilejit.parse(case.source), case.entry).variants
     grid, values, buffers = case.launch
-    launch = Launch(grid, values, [Buffer(*each) for each in buffers])
-    tilejit.set_num_threads(case.threads)
-    with (
-        mock.patch.object(compile.Builds, "build", build),
-        mock.patch.object(llvm, "runnable_machine", lambda _: llvm.find_machine(case.cpu)),
-    ):
-        try:
-            kernel.variants.repeater(launch, "bounds", False)(*grid, *values)
-        except Done as done:
-            return done.args[0]
-    raise AssertionError
+    facts = variants.facts(Launch(grid, values, [Buffer(*each) for each in buffers]))
+    plan = plan_launch(facts._replace(machine=find_machine(case.cpu), threads=case.threads))
+    return listing(variants.kernel, plan.specialization, "llvm")
 
 
 def _normalised(case: Case) -> str:
@@ -137,7 +115,9 @@ def _file(folder: Path, case: Case, suffix: str) -> Path:
 def main(action: str, folder: Path, pattern: str) -> None:
     if not (corpus := folder / "launches.pickle").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        corpus.write_bytes(pickle.dumps([*map(tuple, (*_benchmark_cases(), *_generated_cases()))]))
+        corpus.write_bytes(
+            pickle.dumps([*map(tuple, (*_benchmark_cases(), *_generated_cases(folder)))])
+        )
     cases = [
         Case(*each) for each in pickle.loads(corpus.read_bytes()) if re.search(pattern, each[0])
     ]

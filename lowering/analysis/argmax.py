@@ -11,11 +11,10 @@ import operator
 from typing import Any, NamedTuple
 
 from tilejit.ir import types as t
+from tilejit.ir.match import RESHAPING
 from tilejit.ir.nodes import Block, Op, Value
-from tilejit.lowering.codegen.tiles.index import lane_bits
-from tilejit.lowering.codegen.tiles.lazy import Iota, Remap, Tile
-from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.numerics.convert import widen
+from tilejit.ir.shapes import log2
+from tilejit.lowering.analysis.axes import source_axis
 
 _COMPARISONS = {
     "equal": operator.eq,
@@ -33,14 +32,6 @@ class Argmax(NamedTuple):
     larger_wins: bool
     nan_wins: bool
     is_signed: bool
-
-    def is_won_by(self, later: V, best: V) -> V:
-        relation = "gt" if self.larger_wins else "lt"
-        if not self.element.is_float:
-            return later.compare("us"[self.is_signed] + relation, best)
-        later, best = widen(later, self.element), widen(best, self.element)
-        number = best if self.nan_wins else later
-        return later.compare("u" + relation, best) & number.compare("ord", number)
 
 
 class _Argument(NamedTuple):
@@ -83,19 +74,20 @@ def _winner(body: Block, earlier: float, later: float) -> int | None:
     return outcomes.pop() if len(outcomes) == 1 else None
 
 
-def _counts(positions: Tile, along: range) -> bool:
-    """Whether the tile is 0, 1, 2 and so on along these bits, without wrapping."""
-    source, index = positions, lane_bits(positions.bits)
-    if isinstance(positions, Remap):
-        source, index = positions.source, positions.source_index(index)
-    fits = isinstance(source, Iota) and source.bits < source.element.bits
-    return fits and index == lane_bits(positions.bits)[along.start : along.stop]
+def _counts(positions: Value, axis: int | None) -> bool:
+    """Whether the tile is 0, 1, 2 and so on along this axis, without wrapping."""
+    while (op := positions.op) and op.name in RESHAPING and axis is not None:
+        positions, axis = op.inputs[0], source_axis(op, axis)
+    fits = log2(positions.tile.size) < positions.element.bits
+    return bool(op and op.name == "iota" and axis is not None and fits)
 
 
-def argmax_of(body: Block, tiles: list[Tile], along: range) -> Argmax | None:
-    if len(tiles) != 2 or not _counts(tiles[1], along) or tiles[0].element.bits < 8:
+def argmax_of(reduce: Op) -> Argmax | None:
+    body, element, nan = reduce.regions[0], reduce.inputs[0].element, math.nan
+    if len(reduce.inputs) != 2 or element.bits < 8:
         return None
-    element, nan = tiles[0].element, math.nan
+    if not _counts(reduce.inputs[1], reduce.attrs["dim"]):
+        return None
     signs = {
         op.attrs["signedness"]
         for op in body.ops

@@ -6,17 +6,19 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tilejit.ir import types as t
+from tilejit.ir.match import constant_of, without_assumptions
 from tilejit.ir.nodes import Value
-from tilejit.lowering.analysis.independence import (
-    Missed,
-    constant_of,
-    require,
-    without_assumptions,
-)
-from tilejit.lowering.codegen.tiles.index import long_axes
+from tilejit.ir.shapes import long_axes
+from tilejit.lowering.analysis.axes import axis_map, keeps_axes
+from tilejit.lowering.remarks import Missed, require
 
 Scalar = Value | int
+_NOT_A_TILE = "the pointers are not one tile of a tensor, or the mask is not its bounds"
 _DEEPEST, _BRANCH = 64, 6  # so that no expression takes long to read, however it shares its parts
+
+
+def _expect(condition: object) -> None:
+    require(condition, None, _NOT_A_TILE)
 
 
 class Broadcasted(NamedTuple):
@@ -37,18 +39,18 @@ class Broadcasted(NamedTuple):
     def bare(self) -> Broadcasted:
         """Without the ops that change no element."""
         value, axes, depth = self
-        require(depth < _DEEPEST)
-        require(not isinstance(value.element, t.Scalar) or value.element.bits not in range(2, 32))
+        _expect(depth < _DEEPEST)
+        _expect(not isinstance(value.element, t.Scalar) or value.element.bits not in range(2, 32))
         if not (op := value.op) or op.name not in ("assume", "exti", "reshape", "broadcast"):
             return self
         source = op.inputs[0]
         if op.name == "broadcast":
-            sizes = (old for old, new in zip(source.shape, value.shape, strict=True) if new > 1)
-            axes = tuple(axis for axis, old in zip(axes, sizes, strict=True) if old > 1)
+            pairs = zip(axes, long_axes(value.shape), strict=True)
+            axes = tuple(axis for axis, own in pairs if own in axis_map(op))
         elif op.name == "reshape":
-            require([n for n in source.shape if n > 1] == [n for n in value.shape if n > 1])
+            _expect(keeps_axes(op))
         elif op.name == "exti":
-            require(op.attrs["signedness"] == "signed" and source.element is not t.I1)
+            _expect(op.attrs["signedness"] == "signed" and source.element is not t.I1)
         return Broadcasted(source, axes, depth + 1).bare()
 
     def operands(self) -> list[Broadcasted]:
@@ -98,33 +100,33 @@ class Reader:
         self._bounded = {coordinate for coordinate, *_ in limits}
         self.base, terms = self._address(Broadcasted.of(pointers))
         strides = dict(terms)
-        require(len(limits) == len(terms) == len(strides) and strides.keys() == self._bounded)
+        _expect(len(limits) == len(terms) == len(strides) and strides.keys() == self._bounded)
         self.dimensions = sorted(
             (Dimension(each, size, strides[each], signed) for each, size, signed in limits),
             key=lambda each: -1 if each.coordinate.axis is None else each.coordinate.axis,
         )
         axes = [each.coordinate.axis for each in self.dimensions]
-        require(tuple(axis for axis in axes if axis is not None) == long_axes(pointers.shape))
+        _expect(tuple(axis for axis in axes if axis is not None) == long_axes(pointers.shape))
 
     def _fixed(self, spread: Broadcasted) -> Scalar | None:
         found = spread.scalar()
         return found if isinstance(found, int) or found in self._parameters else None
 
     def _limits(self, mask: Broadcasted) -> Iterator[tuple[Coordinate, Scalar, bool]]:
-        require(mask.name in ("andi", "cmpi"))
+        _expect(mask.name in ("andi", "cmpi"))
         (lhs, rhs), attrs = mask.operands(), mask.value.op.attrs if mask.value.op else {}
         if mask.name == "andi":
             yield from (*self._limits(lhs), *self._limits(rhs))
             return
         coordinate, size = _coordinate(lhs), self._fixed(rhs)
         if attrs["comparison_predicate"] != "less_than" or not coordinate or size is None:
-            raise Missed
+            raise Missed(None, _NOT_A_TILE)
         yield coordinate, size, attrs["signedness"] == "signed"
 
     def _address(self, pointers: Broadcasted) -> tuple[Value, list[tuple[Coordinate, Scalar]]]:
         if pointers.value in self._parameters:
             return pointers.value, []
-        require(pointers.name == "offset")
+        _expect(pointers.name == "offset")
         inner, count = pointers.operands()
         base, terms = self._address(inner)
         return base, terms + self._terms(count)
@@ -132,7 +134,7 @@ class Reader:
     def _terms(self, count: Broadcasted) -> list[tuple[Coordinate, Scalar]]:
         if (coordinate := _coordinate(count)) and coordinate in self._bounded:
             return [(coordinate, 1)]
-        require(count.name in ("addi", "muli"))
+        _expect(count.name in ("addi", "muli"))
         sides = count.operands()
         if count.name == "addi":
             return self._terms(sides[0]) + self._terms(sides[1])
@@ -140,7 +142,7 @@ class Reader:
             coordinate, stride = _coordinate(scaled), self._fixed(factor)
             if coordinate and coordinate in self._bounded and stride is not None:
                 return [(coordinate, stride)]
-        raise Missed
+        raise Missed(None, _NOT_A_TILE)
 
 
 def block_id_times(start: Scalar, factor: int) -> Value | None:

@@ -6,9 +6,9 @@ from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
 
 from tilejit.ir import types as t
+from tilejit.ir.match import is_block_id, is_elementwise, tensor_behind
 from tilejit.ir.nodes import Function, Op, Value
-from tilejit.ir.table import OPS
-from tilejit.lowering.analysis.independence import tensor_behind
+from tilejit.ir.walk import backward_slice
 
 SHAPE_QUERIES = ("get_tensor_shape", "get_index_space_shape")
 GRID_QUERIES = ("get_tile_block_id", "get_num_tile_blocks")
@@ -28,10 +28,6 @@ def _is_integer(value: Value) -> bool:
     return is_scalar and isinstance(value.element, t.Scalar) and not value.element.is_float
 
 
-def is_block_id(value: Value) -> bool:
-    return value.op is not None and value.op.name == "get_tile_block_id"
-
-
 def has_plain_bounds(loop: Op) -> bool:
     """Whether a `for` reads them as scalars are worked out: signed, except that true is 1."""
     return not loop.attrs["unsignedCmp"] and loop["step"].element is not t.I1
@@ -44,6 +40,7 @@ class Scalars:
         self.list: list[ScalarExpression] = []
         self.numbers: dict[Value, int] = {}
         self._by_key: dict[Hashable, int] = {}
+        self.places = {value: n for n, value in enumerate(function.body.args, 3)}  # among the words
         for parameter in filter(_is_integer, function.body.args):
             self._add(parameter, parameter, [])
         for op in function.body.walk():
@@ -56,7 +53,7 @@ class Scalars:
         inputs, detail = op.inputs, repr(op.attrs)
         if op.name in SHAPE_QUERIES and (tensor := tensor_behind(op["src"])):
             inputs, detail = tensor.operands.get("dynamicShape", []), repr(op["src"].type)
-        elif OPS[op.name].role != "elementwise" and op.name not in _OTHER_SOURCES:
+        elif not is_elementwise(op) and op.name not in _OTHER_SOURCES:
             return
         if not self.numbers.keys() >= set(inputs):
             return
@@ -78,10 +75,13 @@ class Scalars:
             self.list.append(ScalarExpression(value, inputs, follows_id, follows_counter))
 
     def behind(self, wanted: Iterable[int]) -> list[int]:
-        """These scalars and all that they need, each after its inputs."""
-        needed, pending = set(), list(wanted)
-        while pending:
-            if (number := pending.pop()) not in needed:
-                needed.add(number)
-                pending += self.list[number].inputs
-        return sorted(needed)
+        """These and all that they need, each after its inputs."""
+        return sorted(backward_slice(wanted, lambda number: self.list[number].inputs))
+
+    def values_behind(self, wanted: Iterable[int]) -> list[Value]:
+        return [self.list[number].value for number in self.behind(wanted)]
+
+    def uses_grid(self, wanted: Iterable[int]) -> bool:
+        return any(
+            value.op and value.op.name in GRID_QUERIES for value in self.values_behind(wanted)
+        )

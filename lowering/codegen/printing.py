@@ -8,10 +8,11 @@ from tilejit import limits
 from tilejit.ir import types as t
 from tilejit.ir.formats import Directive, split_format
 from tilejit.ir.nodes import Op, Value
+from tilejit.ir.shapes import log2
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import in_dense_buffer, loop_nest, with_lanes
-from tilejit.lowering.codegen.tiles.index import bits_of_value, log2
+from tilejit.lowering.codegen.tiles.index import bits_of_value
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import widen
 
@@ -66,7 +67,7 @@ def _write_tile(ctx: Context, value: Value, directive: Directive) -> None:
 @lowers("print_tko")
 def _print(ctx: Context, op: Op) -> None:
     b, args = ctx.b, iter(op.operands["args"])
-    if ctx.plan.spins:  # then its blocks may run at once
+    if ctx.kernel.spin_loops:  # then its blocks may run at once
         with b.forever() as locked:
             owner = ctx.job.address("printer").exchange_if(b.i64(0), ctx.thread["index"] + 1)
             b.jump_if(owner.eq(0), locked)
@@ -76,7 +77,7 @@ def _print(ctx: Context, op: Op) -> None:
             _write_text(ctx, piece)
         else:
             _write_tile(ctx, next(args), piece)
-    if ctx.plan.spins:
+    if ctx.kernel.spin_loops:
         ctx.job.update("printer", "xchg", 0)
 
 

@@ -6,6 +6,7 @@ import functools
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import axis_bits, log2
 from tilejit.ir.table import OPS
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
@@ -16,15 +17,7 @@ from tilejit.lowering.codegen.core.loops import (
     row_major,
     write,
 )
-from tilejit.lowering.codegen.tiles.index import (
-    ONE,
-    ZERO,
-    Bit,
-    Index,
-    axis_bits,
-    bits_of_value,
-    log2,
-)
+from tilejit.lowering.codegen.tiles.index import ONE, ZERO, Bit, Index, bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Iota, Map, Tile, Uniform, remap
 from tilejit.lowering.codegen.tiles.masks import skipped_inside
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
@@ -39,7 +32,7 @@ _CASTS = ("ftof", "bitcast", "exti", "trunci")
 @lowers(*(name for name, spec in OPS.items() if spec.role == "elementwise"))
 def _elementwise(ctx: Context, op: Op) -> None:
     operands = [ctx.tile(value) for value in op.inputs]
-    if op.name not in _CASTS and op.result not in ctx.plan.addresses:
+    if op.name not in _CASTS and op.result not in ctx.uses.addresses:
         operands = list(map(functools.cache(lambda tile: row_major(ctx, tile)), operands))
 
     if op.name == "divf" and op.result.element is t.F32 and isinstance(operands[1], Uniform):
@@ -49,8 +42,8 @@ def _elementwise(ctx: Context, op: Op) -> None:
         return elementwise.apply(op, list(values))
 
     tile = Map(function, op.result.element, operands, elementwise.cost(op), op.name, op.attrs)
-    if op.name == "select" and not ctx.is_lazy:
-        tile = skipped_inside(tile)
+    if op.name == "select" and not ctx.is_lazy and (bounded := skipped_inside(tile)):
+        tile = bounded if ctx.takes("skip-select") else tile
     define(ctx, op.result, tile)
 
 
@@ -111,7 +104,7 @@ def _piece(ctx: Context, op: Op, part: tuple[int, ...], whole: tuple[int, ...]) 
     for axis, bits in enumerate(axis_bits(part)):
         count = whole[axis] // part[axis]
         index = ctx.integer(op.operands["indices"][axis])
-        if ctx.options.checked:
+        if ctx.schedule.checked:
             outside = (index < 0) | (index >= count)
             ctx.fail_if(outside, op, abi.BAD_PIECE, axis, index)
         picks[:0] = [*bits, *bits_of_value(index & count - 1, log2(count))]

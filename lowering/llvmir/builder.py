@@ -52,7 +52,6 @@ class Unit:
         self.machine = machine
         self.is_mostly_products = False
         self.is_memory_bound = True  # until it gets a kernel that is not
-        self.optimizations: set[str] = set()  # those that its kernels have code for
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
@@ -122,7 +121,7 @@ class Builder:
         linkage = "internal " if internal else ""
         self._header = f"define {linkage}{result} @{name}({', '.join(map(str, self.args))})"
         self._attributes = " #0"
-        self.is_outlined = False
+        self.is_outlined = False  # only for a function that returns nothing
         self.values: list[V] = [*self.args]  # all that have names, but for buffers
         self.variables: dict[str, str] = {}  # the type in each Variable's slot
         self.hint = "v"  # new values and blocks are named after this
@@ -142,16 +141,17 @@ class Builder:
             types = {value.ref: value.type for value in self.values}
             parameters, lines = [arg.ref for arg in self.args], "\n".join(lines).split("\n")
             listing = outlining.Listing(
-                self.name, parameters, self.prologue, lines, types, self.variables
+                self.name,
+                parameters,
+                self.prologue,
+                lines,
+                types,
+                self.variables,
+                self.machine.tuning.longest_function,
             )
             return outlining.outlined(listing, self._header, self._attributes)
         head = f"\n{self._header}{self._attributes} {{"
         return "\n".join([head, "entry:", *self.prologue, *lines, "}"])
-
-    def outline_if_long(self) -> None:
-        """For a function that returns nothing, and whose length has no bound."""
-        self.is_outlined = len(self.lines) > outlining.LONGEST
-        self.note("outline", self.is_outlined)
 
     def align_stack(self) -> None:
         """Or LLVM spills vectors where they may straddle a page, which can slow a loop by a third.
@@ -292,16 +292,6 @@ class Builder:
             self.do(text)
             return self.i32(0)
         return (self.pure if pure else self.emit)(result, lanes, text)
-
-    def prefetch(self, pointer: V, write: bool = False, locality: int = 3) -> None:
-        self.call(
-            "llvm.prefetch.p0", "void", [pointer, self.i32(write), self.i32(locality), self.i32(1)]
-        )
-
-    def note(self, optimization: str, applies: object = True) -> None:
-        """Records that there is code for one of those in docs/optimizations.md."""
-        if applies:
-            self.unit.optimizations.add(optimization)
 
     def comment(self, text: str) -> None:
         self.lines.append("  ; " + re.sub(r"[^ -~]", "?", text))

@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-LONGEST = 3000  # lines in a function, or in a loop or a branch, that is left whole
 _NAME = re.compile(r"%[\w.]+")
 _LABEL_USE = re.compile(r"label (%[\w.]+)")
 _FRAME, _RETURN = "%outlined.frame", "%outlined.return"
@@ -29,6 +28,7 @@ class Listing(NamedTuple):
     lines: list[str]
     types: dict[str, str]  # of parameters, stack slots and the values that `lines` define
     variables: dict[str, str]  # the slots whose addresses go nowhere, each with what it holds
+    longest: int  # lines in a loop or a branch that is left whole
 
 
 def _is_label(line: str) -> bool:
@@ -39,7 +39,7 @@ def _defined(line: str) -> str | None:
     return line[2 : line.index(" ", 2)] if line.startswith("  %") else None
 
 
-def _pieces(lines: list[str]) -> Iterator[range]:
+def _pieces(lines: list[str], longest: int) -> Iterator[range]:
     """Runs of lines that are entered only at the top, and that cut no short loop or branch."""
     places = {f"%{line[:-1]}": n for n, line in enumerate(lines) if _is_label(line)}
     spans = {label: [n, n] for label, n in places.items()}
@@ -49,7 +49,7 @@ def _pieces(lines: list[str]) -> Iterator[range]:
     outer: list[int] = []  # the labels that stay in the function itself
 
     def stays(first: int, last: int) -> bool:
-        return last - first > LONGEST or bisect.bisect(outer, first) < bisect.bisect(outer, last)
+        return last - first > longest or bisect.bisect(outer, first) < bisect.bisect(outer, last)
 
     while staying := [label for label, span in spans.items() if stays(*span)]:
         outer = sorted([*outer, *(places[label] for label in staying)])
@@ -63,10 +63,10 @@ def _pieces(lines: list[str]) -> Iterator[range]:
     for label, end in itertools.pairwise([-1, *outer, len(lines)]):
         start = label + 1
         for n in range(start, end):
-            if n - start >= LONGEST // 3 and not open_spans[n] and not _is_label(lines[n]):
+            if n - start >= longest // 3 and not open_spans[n] and not _is_label(lines[n]):
                 yield range(start, n)
                 start = n
-        if end - start >= LONGEST // 30:
+        if end - start >= longest // 30:
             yield range(start, end)
 
 
@@ -77,7 +77,7 @@ class _Outliner:
         self.frame_type = f"%{listing.name}.frame"
         self.fixed = {name: line for line in listing.prologue if (name := _defined(line))}
         self.owner: list[range | None] = [None] * len(self.lines)  # None: the function itself
-        for lines in _pieces(self.lines):
+        for lines in _pieces(self.lines, listing.longest):
             self.owner[lines.start : lines.stop] = [lines] * len(lines)
         self.home = {
             _defined(line): piece for line, piece in zip(self.lines, self.owner, strict=True)

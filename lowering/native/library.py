@@ -8,12 +8,12 @@ from __future__ import annotations
 from tilejit import limits
 from tilejit.errors import UnsupportedError
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects
-from tilejit.ir.nodes import Function, Global, Module
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function, Global
+from tilejit.ir.shapes import axis_bits
 from tilejit.lowering import abi
-from tilejit.lowering.codegen.core.context import Options
-from tilejit.lowering.codegen.kernel import lower_kernel
-from tilejit.lowering.codegen.tiles.index import axis_bits
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.driver import lower
 from tilejit.lowering.llvmir.builder import Builder, Unit
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.native.header import Signature, signature_of
@@ -21,9 +21,9 @@ from tilejit.lowering.native.residency import (
     SPIN_POLL,
     allow_extra_threads,
     define_extra_thread,
-    join_extra_threads,
     start_extra_threads,
 )
+from tilejit.lowering.native.system import count_cpus, join_threads, start_thread
 from tilejit.lowering.native.work_stealing import divide_work, unclaimed
 from tilejit.lowering.native.worker import (
     WORK,
@@ -34,6 +34,7 @@ from tilejit.lowering.native.worker import (
     is_too_big,
 )
 from tilejit.lowering.numerics.elements import stored_kind
+from tilejit.lowering.specialization import Specialization
 
 _EVERYTHING = 1 << 62  # the length of a span, from address 0, that stands for "not checked"
 _TEAM = abi.Layout(f"recruited started {' '.join(f'handle{n}' for n in range(limits.THREADS))}")
@@ -41,37 +42,31 @@ _STATIC = abi.Layout("threads busy epoch *packs")
 _GRID = dict.fromkeys(("gx", "gy", "gz"), "i32")
 
 
-def define_library(unit: Unit, module: Module, entries: list[Function]) -> list[Signature]:
+def define_library(
+    unit: Unit, module: Module, entries: list[Function], disabled: tuple[str, ...]
+) -> list[Signature]:
     unit.variable("tilejit.static", bytes(_STATIC.size))
     for number, variable in enumerate(module.globals):
         unit.variable(f"tilejit.global.{number}", _contents(variable), max(variable.alignment, 64))
-    for define in (
-        define_work,
-        define_extra_thread,
-        _write,
-        _thread_count,
-        _run_thread,
-        _poll,
-        _run_job,
-    ):
+    define_work(unit)
+    for define in (define_extra_thread, _write, _thread_count, _run_thread, _poll, _run_job):
         define(unit)
     signatures: list[Signature] = []
     for function in entries:
-        effects = Effects(function)
-        signature = signature_of(function, effects)
+        kernel = Analyzed(module, function)
+        signature = signature_of(function, kernel.effects)
         if any(signature.name == other.name for other in signatures):
             message = f"two entries would both be called {signature.name}_launch in C"
             raise UnsupportedError(
                 message, function.location, ["rename one, or choose with --entry"]
             )
         signatures.append(signature)
-        needs = lower_kernel(
-            unit, module, function, effects, Options(), f"{signature.name}.blocks", True
-        )
+        general = Specialization(unit.machine, disabled=disabled)
+        needs = lower(unit, kernel, general, f"{signature.name}.blocks").needs
         unit.variable(
             f"{signature.name}_signature", signature.text.encode() + b"\0", 1, public=True
         )
-        _packed_launcher(unit, module, function, signature, needs, effects.prints)
+        _packed_launcher(unit, module, function, signature, needs, kernel.effects.prints)
         for checked in (False, True):
             _typed_launcher(unit, signature, checked)
     return signatures
@@ -99,14 +94,7 @@ def _thread_count(unit: Unit) -> None:
     b = unit.function("tilejit.thread_count", "i64", {}, internal=True)
     static = _STATIC.at(b.address_of("tilejit.static"))
     with b.when(static.shared("threads").eq(0)):
-        apple = "apple" in unit.machine.triple
-        count = b.variable(b.call("sysconf", "i64", [b.i32(58 if apple else 84)]))  # CPUs online
-        if not apple:
-            mask = b.stack("[16 x i64]", "affinity")
-            with b.when(b.call("sched_getaffinity", "i32", [b.i32(0), b.i64(128), mask]).eq(0)):
-                count.set(0)
-                with b.loop(16) as word:
-                    count.set(count.get() + mask.offset(word, "i64").load("i64").intrinsic("ctpop"))
+        count = b.variable(count_cpus(b))
         setting = b.call("getenv", "ptr", [b.data(b"TILEJIT_NUM_THREADS\0")])
         with b.when(~is_null(setting)):
             chosen = b.call("atol", "i64", [setting])
@@ -138,8 +126,9 @@ def _poll(unit: Unit) -> None:
         team["recruited"] = 0
         with b.loop((job["threads"] - 1).intrinsic("smin", unclaimed(b, job))):
             handle = team.address("handle0").offset(team["recruited"], "i64")
-            args = [handle, b.const("ptr", 0), b.address_of("tilejit.run_thread"), job.pointer]
-            team["recruited"] += b.call("pthread_create", "i32", args).eq(0).resize("i64")
+            team["recruited"] += start_thread(handle, "tilejit.run_thread", job.pointer).resize(
+                "i64"
+            )
     with b.when(thread["index"].eq(0)):
         start_extra_threads(b, thread)
     b.call(SPIN_POLL, "void", [thread.pointer])
@@ -169,10 +158,8 @@ def _run_job(unit: Unit) -> None:
             b.i64(0), limits.PACK_CACHE_BYTES
         )
     b.call("tilejit.run_thread", "ptr", [job.pointer])
-    with b.loop(team["recruited"]) as number:
-        handle = team.address("handle0").offset(number, "i64").load("i64")
-        b.call("pthread_join", "i32", [handle, b.const("ptr", 0)])
-    join_extra_threads(b, job)
+    join_threads(team.address("handle0"), team["recruited"])
+    join_threads(job["extra_handles"], job["extras"])
     with b.when(owns_packs.get()):
         static.update("busy", "xchg", 0)
     b.ret()

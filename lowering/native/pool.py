@@ -15,8 +15,17 @@ from tilejit.lowering.native.residency import (
     SPIN_POLL,
     allow_extra_threads,
     define_extra_thread,
-    join_extra_threads,
     start_extra_threads,
+)
+from tilejit.lowering.native.system import (
+    holding,
+    join_threads,
+    nanoseconds,
+    sleep_briefly,
+    start_thread,
+    wait_for,
+    wake_all,
+    yield_cpu,
 )
 from tilejit.lowering.native.work_stealing import divide_work, unclaimed
 from tilejit.lowering.native.worker import (
@@ -49,12 +58,6 @@ def define_pool(unit: Unit) -> None:
         define(unit)
 
 
-def _now(b: Builder) -> V:
-    time = b.stack("[2 x i64]", "time")
-    b.call("clock_gettime", "i32", [b.i32(6 if "apple" in b.machine.triple else 1), time])
-    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
-
-
 def _thread(pool: abi.Record, number: V | int) -> abi.Record:
     return abi.THREAD.at(pool.pointer.offset(abi.POOL.size), number)
 
@@ -71,7 +74,7 @@ def _worker(unit: Unit) -> None:
     thread = _thread(pool, number)
     thread["home"], thread["poll"] = number, b.address_of(SPIN_POLL)
     mutex, condition = pool.address("mutex"), pool.address("condition")
-    idle_since = b.variable(_now(b))
+    idle_since = b.variable(nanoseconds(b))
     with b.forever():
         gate = pool.shared("gate")
 
@@ -81,19 +84,18 @@ def _worker(unit: Unit) -> None:
                 b.call(WORK, "void", [thread.pointer])
                 _trim_arena(b, thread)
                 pool.update("gate", "sub", _VACANCIES + 1)
-                idle_since.set(_now(b))
+                idle_since.set(nanoseconds(b))
 
         def wait() -> None:
             with b.loop(16):
                 pause(b)
-            with b.when(_now(b) - idle_since.get() > _SPIN_NANOSECONDS):
-                b.call("pthread_mutex_lock", "i32", [mutex])
-                pool.update("sleepers", "add", 1)
-                with b.when((pool.update("gate", "add", 0) & _VACANCIES).eq(0)):
-                    b.call("pthread_cond_wait", "i32", [condition, mutex])
-                pool.update("sleepers", "sub", 1)
-                b.call("pthread_mutex_unlock", "i32", [mutex])
-                idle_since.set(_now(b))
+            with b.when(nanoseconds(b) - idle_since.get() > _SPIN_NANOSECONDS):
+                with holding(mutex):
+                    pool.update("sleepers", "add", 1)
+                    with b.when((pool.update("gate", "add", 0) & _VACANCIES).eq(0)):
+                        wait_for(condition, mutex)
+                    pool.update("sleepers", "sub", 1)
+                idle_since.set(nanoseconds(b))
 
         b.either((gate & _VACANCIES).ne(0), join, wait)
 
@@ -108,16 +110,11 @@ def _recruit(unit: Unit) -> None:
     vacancies = (job["threads"] - 1).intrinsic("smin", unclaimed(b, job))
     with b.when(vacancies > 0):
         with b.loop(vacancies, pool["workers"]):
-            handle = b.stack("i64", "handle")
-            args = [handle, b.const("ptr", 0), b.address_of("worker"), pool.pointer]
-            with b.when(b.call("pthread_create", "i32", args).eq(0)):
-                pool["workers"] += 1
+            pool["workers"] += start_thread(b.stack("i64"), "worker", pool.pointer).resize("i64")
         pool["job"] = job.pointer
         pool.update("gate", "add", vacancies)
-        with b.when(pool.update("sleepers", "add", 0) > 0):
-            b.call("pthread_mutex_lock", "i32", [pool.address("mutex")])
-            b.call("pthread_cond_broadcast", "i32", [pool.address("condition")])
-            b.call("pthread_mutex_unlock", "i32", [pool.address("mutex")])
+        with b.when(pool.update("sleepers", "add", 0) > 0), holding(pool.address("mutex")):
+            wake_all(pool.address("condition"))
     b.ret()
 
 
@@ -161,11 +158,11 @@ def _caller_poll(unit: Unit) -> None:
     state = _STATE.at(job["host"])
     with b.when(state["recruited"].eq(0)):
         b.call("recruit", "void", [job.pointer])
-    now = _now(b)
+    now = nanoseconds(b)
     with b.when(now > state["next_tick"]):
         with b.when(state["next_tick"].ne(0)):
             b.call("tell_host", "void", [job.pointer])
-        state["next_tick"] = _now(b) + _TICK_NANOSECONDS
+        state["next_tick"] = nanoseconds(b) + _TICK_NANOSECONDS
     start_extra_threads(b, abi.THREAD.at(b.args[0]))
     b.call(SPIN_POLL, "void", [b.args[0]])
     b.ret()
@@ -234,19 +231,11 @@ def _launch(unit: Unit) -> None:
 
 
 def _fill_job(b: Builder, job: abi.Record, plan: abi.Record, words: V, grid: list[V]) -> None:
-    for name in (
-        "entry",
-        "span_count",
-        "scratch_span",
-        "threads",
-        "arena_bytes",
-        "smallest_chunk",
-        "largest_chunk",
-        "spins",
-    ):
+    copied = "entry span_count scratch_span threads arena_bytes smallest_chunk largest_chunk spins"
+    for name in copied.split():
         job[name] = plan[name]
     job["gx"], job["gy"], job["gz"] = grid
-    job["total"], job["limit"] = grid[0] * grid[1] * grid[2] << plan["cuts"], abi.NO_LIMIT
+    job["total"], job["limit"] = grid[0] * grid[1] * grid[2] << plan["splits"], abi.NO_LIMIT
     values = words.offset(3, "i64")
     job["values"], job["spans"] = values, values.offset(plan["value_count"], "i64")
     with b.loop(plan["span_count"]) as number:
@@ -278,7 +267,7 @@ def _run(
     may_share = owns & (job["total"] > 1) & (job["total"] >= plan["blocks_to_share_awake"])
     with b.when(may_share):
         # In a quick run of launches the workers stay awake, so shorter ones are worth sharing.
-        is_soon = _now(b) - pool["last_end"] < _SPIN_NANOSECONDS
+        is_soon = nanoseconds(b) - pool["last_end"] < _SPIN_NANOSECONDS
         with b.when(is_soon | (job["total"] >= plan["blocks_to_share"])):
             b.call("recruit", "void", [job.pointer])
     b.call(WORK, "void", [thread.pointer])
@@ -287,10 +276,10 @@ def _run(
         _wait_until_zero(b, pool.address("gate"), thread)
     with b.when(job["extras"].ne(0)):
         _wait_until_zero(b, job.address("extras_running"), thread)
-        join_extra_threads(b, job)
+        join_threads(job["extra_handles"], job["extras"])
         job["printer"] = 0  # one that was stopped may have held it
     with b.when(may_share):
-        pool["last_end"] = _now(b)
+        pool["last_end"] = nanoseconds(b)
     with b.when(state["text_length"].ne(0)):
         b.call("tell_host", "void", [job.pointer])
     b.call("free", "void", [state["text"]])
@@ -308,9 +297,4 @@ def _wait_until_zero(b: Builder, word: V, thread: abi.Record) -> None:
         spins.set(spins.get() + 1)
         with b.when((spins.get() & 1023).eq(0)):
             b.call("caller_poll", "void", [thread.pointer])
-            long = spins.get() > 1 << 17
-            b.either(
-                long,
-                lambda: b.call("usleep", "i32", [b.i32(100)]),
-                lambda: b.call("sched_yield", "i32", []),
-            )
+            b.either(spins.get() > 1 << 17, lambda: sleep_briefly(b), lambda: yield_cpu(b))

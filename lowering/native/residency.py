@@ -9,6 +9,7 @@ from __future__ import annotations
 from tilejit import limits
 from tilejit.lowering import abi
 from tilejit.lowering.llvmir.builder import Builder, Unit
+from tilejit.lowering.native.system import start_thread, yield_cpu
 from tilejit.lowering.native.work_stealing import unclaimed
 from tilejit.lowering.native.worker import WORK, free_arena
 
@@ -20,7 +21,7 @@ def define_extra_thread(unit: Unit) -> None:
     """And SPIN_POLL, the poll hook of a thread that only has to let the others run."""
     b = unit.function(SPIN_POLL, "void", {"thread": "ptr"}, internal=True)
     with b.when(abi.JOB.at(abi.THREAD.at(b.args[0])["job"])["spins"].ne(0)):
-        b.call("sched_yield", "i32", [])
+        yield_cpu(b)
     b.ret()
 
     b = unit.function(_EXTRA_THREAD, "ptr", {"job": "ptr"}, internal=True)
@@ -52,13 +53,6 @@ def start_extra_threads(b: Builder, caller: abi.Record) -> None:
             caller["spun"] = 0
             with b.loop(unclaimed(b, job).intrinsic("smin", limits.THREADS - job["extras"])):
                 handle = job["extra_handles"].offset(job["extras"], "i64")
-                args = [handle, b.const("ptr", 0), b.address_of(_EXTRA_THREAD), job.pointer]
-                with b.when(b.call("pthread_create", "i32", args).eq(0)):
+                with b.when(start_thread(handle, _EXTRA_THREAD, job.pointer)):
                     job.update("extras_running", "add", 1)
                     job["extras"] += 1
-
-
-def join_extra_threads(b: Builder, job: abi.Record) -> None:
-    with b.loop(job["extras"]) as number:
-        handle = job["extra_handles"].offset(number, "i64").load("i64")
-        b.call("pthread_join", "i32", [handle, b.const("ptr", 0)])

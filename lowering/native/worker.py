@@ -10,6 +10,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.codegen.tiles.arena import ALIGNMENT
 from tilejit.lowering.llvmir.builder import Builder, Unit
 from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.native.system import allocate_aligned
 from tilejit.lowering.native.work_stealing import take_chunks
 
 WORK = "tilejit_work"
@@ -43,9 +44,7 @@ def define_work(unit: Unit) -> None:
 def _grow_arena(b: Builder, thread: abi.Record, size: V) -> None:
     with b.when(thread["arena_bytes"] < size):
         free_arena(b, thread)
-        failed = b.call(
-            "posix_memalign", "i32", [thread.address("arena"), b.i64(ALIGNMENT), size]
-        ).ne(0)
+        failed = ~allocate_aligned(thread.address("arena"), ALIGNMENT, size)
         thread["arena_bytes"] = failed.select(0, size)
         with b.when(failed):
             thread["fault"], thread["a"], thread["arena"] = abi.OUT_OF_MEMORY, size, 0

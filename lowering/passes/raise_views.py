@@ -6,40 +6,23 @@ holds no element twice; and if no side of the grid is longer than `longest_side`
 
 from __future__ import annotations
 
-import contextlib
-from typing import NamedTuple
-
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, synchronises
 from tilejit.ir.floats import padding_bits
+from tilejit.ir.match import constant_of, without_assumptions, without_reshaping
 from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.rewrite import Appender, Copier, remove_dead_ops
+from tilejit.ir.shapes import log2
+from tilejit.ir.walk import blocks_of
 from tilejit.lowering.analysis.delinearize import Dimension, Reader, Scalar, block_id_times
-from tilejit.lowering.analysis.independence import (
-    Missed,
-    constant_of,
-    require,
-    without_assumptions,
-)
-from tilejit.lowering.analysis.uses import without_reshaping
-from tilejit.lowering.codegen.tiles.index import log2
-from tilejit.lowering.passes.resize_blocks import Appender, Rewriter, blocks_of, tidy
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.facts import LaunchFacts
+from tilejit.lowering.passes.base import Choice, Pass, guard_that
+from tilejit.lowering.remarks import Missed, require
 
 _PADDINGS = ("zero", "neg_inf", "pos_inf", "nan", "neg_zero")
 _DEEPEST = 4
-
-
-class Lifted(NamedTuple):
-    function: Function
-    views: dict[Op, bool]  # each new `make_tensor_view`, and whether it is written
-    longest_side: int
-
-
-def lifted(function: Function) -> Lifted | None:
-    lifter = _Lifter(Rewriter([]).function(function))
-    if not lifter.views:
-        return None
-    tidy(lifter.function)
-    return Lifted(lifter.function, lifter.views, lifter.longest_side)
+_UNALIGNED = "the tile may not start at a multiple of its size"
 
 
 def _padding(load: Op) -> str:
@@ -49,31 +32,45 @@ def _padding(load: Op) -> str:
     for name in _PADDINGS if number is not None else ():
         if number == t.to_signed(padding_bits(name, element), element.bits):
             return name
-    raise Missed
+    raise Missed(load, "no view has such a padding")
 
 
-class _Lifter:
-    def __init__(self, function: Function) -> None:
-        self.function, self.longest_side = function, 1 << 31
+class RaiseViews(Pass):
+    def __init__(self, kernel: Analyzed) -> None:
+        super().__init__(kernel)
+        self.longest_side = 1 << 31
+        self.views: dict[Op, bool] = {}  # each new `make_tensor_view`, and whether it is written
+        if not kernel.named("load_ptr_tko", "store_ptr_tko"):
+            return
+        self.function = function = Copier().function(kernel.function)
         self.parameters = set(function.body.args)
-        self.views: dict[Op, bool] = {}
         loops = (op for op in function.body.walk() if op.name == "for")
         self.loop_of_counter = {loop.regions[0].args[0]: loop for loop in loops}
         for block in blocks_of(function):
-            ops, block.ops = block.ops, []
-            for op in ops:
-                replacement = Block([])
-                if op.name in ("load_ptr_tko", "store_ptr_tko") and op.optional("mask"):
-                    with contextlib.suppress(Missed):
-                        self.lift(Appender(replacement, op), op)
-                        block.ops += replacement.ops
-                        continue
-                block.ops.append(op)
+            block.ops = [new for op in block.ops for new in self.replacement(op)]
 
-    def lift(self, new: Appender, op: Op) -> None:
+    def choose(self, facts: LaunchFacts) -> Choice:
+        self.require_any(self.views, "the kernel has no gather or scatter")
+        facts.after(self.result(None)).require_plain(self.views)
+        remarks = [(op, f"the pointers are a tile of {op.result.type}") for op in self.views]
+        return Choice(None, remarks, guard_that(lambda words: max(words[:3]) <= self.longest_side))
+
+    def apply(self, params: None) -> Function:
+        return remove_dead_ops(self.function)
+
+    def replacement(self, op: Op) -> list[Op]:
+        if op.name in ("load_ptr_tko", "store_ptr_tko"):
+            with self.candidate(op):
+                self.raise_access(Appender(block := Block([]), op), op)
+                return block.ops
+        return [op]
+
+    def raise_access(self, new: Appender, op: Op) -> None:
         storing = op.name == "store_ptr_tko"
         data = op["value"] if storing else op.result
-        require(not synchronises(op) and data.tile.size > 1 and data.element.bits >= 8)
+        require(op.optional("mask"), op, "it has no mask to give the tensor's bounds")
+        require(not synchronises(op), op, "it is ordered")
+        require(data.tile.size > 1 and data.element.bits >= 8, op, "it moves too little")
         padding = None if storing else _padding(op)
         reader = Reader(self.parameters, address_of(op), op["mask"])
         axes = [each.coordinate.axis for each in reader.dimensions]
@@ -85,6 +82,8 @@ class _Lifter:
         order = tuple(range(len(tile)))
         type = t.TileView("partition_view", tile, tensor.result.type, order, padding)
         view = new.op("make_partition_view", [type], {"tensor_view": tensor.results})
+        if len({value.type for value in index}) > 1:  # a view's indices have one type
+            index = [new.widened(value) for value in index]
         place = {"view": view.results, "index": index, "token": op.operands.get("token", [])}
         if storing:
             shaped = new.op("reshape", [type.tile_type], {"source": [data]})
@@ -98,15 +97,15 @@ class _Lifter:
         """A tile that starts at a multiple of its size is wholly negative or not at all."""
         start = dimension.coordinate.start
         if isinstance(start, int):
-            require(start >= 0 and start % size == 0)
+            require(start >= 0 and start % size == 0, None, _UNALIGNED)
             return new.number(start // size, t.I64)
         if block_id := block_id_times(start, size):
             self.longest_side = min(self.longest_side, (1 << 31) // size)
             return block_id
-        require(not dimension.is_signed)
+        require(not dimension.is_signed, None, "the mask lets a negative index through")
         if size == 1:
             return start
-        require(self.is_multiple(start, size))
+        require(self.is_multiple(start, size), None, _UNALIGNED)
         sides = {"lhs": [start], "rhs": [new.number(log2(size), start.element)]}
         return new.op("shri", [start.type], sides, signedness="signed").result
 
@@ -132,6 +131,8 @@ def _tensor(new: Appender, reader: Reader, element: t.Element) -> Op:
     ]
     shape, strides = (tuple(n if isinstance(n, int) else None for n in side) for side in sides)
     given = [[n for n in side if isinstance(n, Value)] for side in sides]
+    kinds = {value.type for side in given for value in side}
+    require(len(kinds) < 2, None, "its sizes and strides have several types")
     operands = {"base": [reader.base], "dynamicShape": given[0], "dynamicStrides": given[1]}
     return new.op("make_tensor_view", [t.TensorView(element, shape, strides)], operands)
 

@@ -1,181 +1,99 @@
-"""Rewrites a kernel so that its blocks are wider, or narrower, than its author made them."""
+"""Merges neighbouring blocks, or splits each into several: a GPU's tiles do not suit a CPU.
+
+It is only for launches whose views lie inside their arrays: a fault must name its very block.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Hashable
 
-from tilejit.ir import types as t
-from tilejit.ir.nodes import Block, Dense, Function, Op, Value
-from tilejit.ir.table import complete
-from tilejit.lowering.analysis.independence import DividedAxis, Independence
-from tilejit.lowering.analysis.uses import Plan
-
-# For each axis of the grid: 2^n blocks become one; or, if n is negative, one becomes 2^-n.
-Log2Factors = tuple[int, ...]
-_INDEX = t.TileType((), t.I32)
-
-
-class Share(NamedTuple):
-    """Along this axis of an access, each of the grid's own blocks has `size` elements."""
-
-    axis: int
-    grid_axis: int
-    size: int
-    keeps_positions: bool  # see DividedAxis
+from tilejit.ir.match import grid_axes_among, tensor_behind, without_assumptions
+from tilejit.ir.nodes import Function, Op
+from tilejit.ir.rewrite import Appender
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.analysis.independence import Independence, Share
+from tilejit.lowering.facts import LaunchFacts
+from tilejit.lowering.passes.base import Choice, Pass, guard_that
+from tilejit.lowering.passes.block_sizes import AS_WRITTEN, BlockSizes, Log2Factors
+from tilejit.lowering.passes.resizer import Resizer
+from tilejit.lowering.remarks import require
 
 
-def doubled(size: int, times: int) -> int:
-    return size << times if times >= 0 else size >> -times
+class ResizeBlocks(Pass):
+    def __init__(self, kernel: Analyzed) -> None:
+        super().__init__(kernel)
+        effects, self._stores = kernel.effects, kernel.named("store_view_tko")
+        loads, written = kernel.named("load_view_tko"), effects.written.keys()
+        rereads = [op for op in loads if not written.isdisjoint(effects.origins_of(op))]
+        # The parts of a block run in no order, so none may touch what another writes.
+        own = set(map(_tile_of, self._stores)).issuperset(map(_tile_of, rereads))
+        self._may_split = own and len(self._stores) == len(written)
+        self.independent: dict[int, Independence] = {}  # by the axis of the grid
+        ids = [value for op in kernel.named("get_tile_block_id") for value in op.results]
+        used = {value for op in kernel.ops for value in op.inputs}
+        for axis in sorted(grid_axes_among(used.intersection(ids))):
+            with self.candidate():
+                found = Independence(kernel.function, axis)
+                for op in rereads:
+                    require(op in found.accesses, op, "other blocks may write what {} reads")
+                for old in self.independent.values():
+                    shared = (
+                        old.axes.items() & found.axes.items()
+                        or old.operands.items() & found.operands.items()
+                    )
+                    require(not shared, None, "two block ids divide one axis of a tile")
+                self.independent[axis] = found
+        self._best = functools.lru_cache(maxsize=256)(BlockSizes(kernel, self.independent).best)
 
+    def factors(self, facts: LaunchFacts) -> Log2Factors:
+        if not self.independent or not facts.views_in_bounds:
+            return AS_WRITTEN
+        grid, caches = facts.launch.grid, facts.machine.caches
+        search = functools.partial(self._best, grid, facts.threads, facts.may_have_few_rows, caches)
+        best = search(self._may_split)
+        tensors = (tensor_behind(op["view"]) for op in self._stores)
+        if min(best) < 0 and (
+            any(map(facts.may_hold_twice, tensors)) or facts.overlap_test()(facts.words)
+        ):
+            return search(False)
+        return best
 
-def widened(function: Function, log2_factors: Log2Factors) -> Function:
-    """Its block ids count the new blocks. The kernel must be separable along each changed axis."""
-    parts = [(Independence(function, n), times) for n, times in enumerate(log2_factors) if times]
-    return _Widener(parts).function(function)
+    def choose(self, facts: LaunchFacts) -> Choice:
+        self.require_any(self.independent, "no block id indexes a view")
+        require(facts.views_in_bounds, None, "a view may leave its array")
+        factors, remarks = self.factors(facts), []
+        for axis, n in ((axis, n) for axis, n in enumerate(factors) if n):
+            done = f"{1 << n} blocks merge into one" if n > 0 else f"a block splits into {1 << -n}"
+            remarks.append(
+                (next(iter(self.independent[axis].accesses)), f"{done} along axis {axis}")
+            )
+        require(remarks, None, "the tiles suit the CPU as they are")
+        # A block that is split loses the order between its loads and its stores.
+        overlap = facts.overlap_test()
+        guard = guard_that(lambda words: not overlap(words)) if min(factors) < 0 else None
+        return Choice(factors, remarks, guard)
 
-
-def blocks_of(function: Function) -> list[Block]:
-    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
-
-
-def tidy(function: Function) -> None:
-    """Drop what a rewrite has left unused."""
-    dead = Plan(function).dead_code
-    for block in blocks_of(function):
-        block.ops = [op for op in block.ops if op not in dead]
-
-
-def _scaled(shape: Sequence[int], log2_factors: dict[int, int]) -> tuple[int, ...]:
-    return tuple(doubled(size, log2_factors.get(axis, 0)) for axis, size in enumerate(shape))
-
-
-class Rewriter:
-    """Copies a function, with each division's axes doubled so many times."""
-
-    def __init__(self, parts: Sequence[tuple[DividedAxis, int]]) -> None:
-        self._axes: dict[Value, dict[int, int]] = defaultdict(dict)  # each with its log2_factors
-        self._accesses: dict[Op, list[tuple[DividedAxis, int]]] = defaultdict(list)
-        self._operands: dict[tuple[Op, int], list[tuple[DividedAxis, int]]] = defaultdict(list)
-        for each, times in parts:
-            for value, axis in each.axes.items():
-                self._axes[value][axis] = times
-            for access in each.accesses:
-                self._accesses[access].append((each, times))
-            for operand in each.operands:
-                self._operands[operand].append((each, times))
-        self.copies: dict[Value, Value] = {}
-
-    def function(self, old: Function) -> Function:
-        new = Function(old.name, old.location, old.is_entry)
-        new.body = self.block(old.body)
+    def apply(self, params: Log2Factors) -> Function:
+        """Its block ids count the new blocks."""
+        parts = [(self.independent[axis], times) for axis, times in enumerate(params) if times]
+        new = _BlockResizer(parts).function(self.kernel.function)
+        new.attrs["log2_factors"] = params
         return new
 
-    def value(self, old: Value, op: Op | None = None) -> Value:
-        type = old.type
-        if log2_factors := self._axes.get(old):
-            type = t.TileType(_scaled(old.shape, log2_factors), old.element)
-        self.copies[old] = Value(type, old.name, op)
-        return self.copies[old]
 
-    def block(self, old: Block) -> Block:
-        block = Block([self.value(arg) for arg in old.args])
-        for op in old.ops:
-            new, before = op.successor(op.name), Appender(block, op)
-            inputs = iter([self.input(before, op, n, value) for n, value in enumerate(op.inputs)])
-            new.operands = {name: [next(inputs) for _ in old] for name, old in op.operands.items()}
-            new.attrs = dict(op.attrs)
-            self.adjust(before, op, new)
-            new.results = [self.value(result, new) for result in op.results]
-            new.regions = [self.block(region) for region in op.regions]
-            block.ops.append(new)
-        return block
-
-    def input(self, before: Appender, op: Op, position: int, old: Value) -> Value:
-        """A tile that is the same in all the blocks is repeated, or cut, to fit."""
-        value = self.copies[old]
-        for each, times in self._operands.get((op, position), ()):
-            if old not in each.axes:
-                axis = each.operands[op, position]
-                if times < 0 and isinstance(each, Independence):
-                    value = before.own_piece(value, axis, times, each.grid_axis)
-                else:
-                    value = before.repeat(value, axis, times)
-        return value
-
-    def resized_tile(self, access: Op) -> tuple[int, ...] | None:
-        found = {each.accesses[access]: n for each, n in self._accesses.get(access, ())}
-        return _scaled(access["view"].view.tile, found) if found else None
-
-    def adjust(self, before: Appender, old: Op, new: Op) -> None:
-        """Finish an op's copy, which has its operands and attributes."""
-        if tile := self.resized_tile(old):
-            type = dataclasses.replace(old["view"].view, tile=tile)
-            new.operands["view"] = [before.view_like(new["view"], type)]
-
-
-class _Widener(Rewriter):
+class _BlockResizer(Resizer):
     def adjust(self, before: Appender, old: Op, new: Op) -> None:
         super().adjust(before, old, new)
-        if self.resized_tile(old):
-            tile = old["view"].view.tile
-            new.attrs["shares"] = [
-                Share(axis := each.accesses[old], each.grid_axis, tile[axis], each.keeps_positions)
-                for each, _ in self._accesses[old]
-                if isinstance(each, Independence)
-            ]
+        for each, _ in self.accesses.get(old, ()):
+            assert isinstance(each, Independence)
+            size = old["view"].view.tile[axis := each.accesses[old]]
+            share = Share(axis, each.grid_axis, size, each.keeps_positions)
+            new.attrs.setdefault("shares", []).append(share)
 
 
-class Appender(NamedTuple):
-    block: Block
-    near: Op
-
-    def op(
-        self, name: str, types: list[t.Type], operands: dict[str, list[Value]], **attrs: Any
-    ) -> Op:
-        op = self.near.successor(name)
-        op.operands, op.attrs = operands, attrs
-        complete(op)
-        op.add_results(types)
-        self.block.ops.append(op)
-        return op
-
-    def number(self, value: int, element: t.Element = t.I32) -> Value:
-        assert isinstance(element, t.Scalar)
-        type = t.TileType((), element)
-        return self.op(
-            "constant", [type], {}, value=Dense(element, (value % (1 << element.bits),))
-        ).result
-
-    def view_like(self, view: Value, type: t.TileView) -> Value:
-        """Another tiling of the same tensor."""
-        assert view.op
-        return self.op(f"make_{type.kind}", [type], view.op.operands).result
-
-    def repeat(self, value: Value, axis: int, times: int) -> Value:
-        before, after = value.shape[:axis], value.shape[axis:]
-        for name, shape in (
-            ("reshape", (*before, 1, *after)),
-            ("broadcast", (*before, 1 << times, *after)),
-            ("reshape", _scaled(value.shape, {axis: times})),
-        ):
-            value = self.op(name, [t.TileType(shape, value.element)], {"source": [value]}).result
-        return value
-
-    def own_piece(self, value: Value, axis: int, times: int, grid_axis: int) -> Value:
-        type = t.TileType(_scaled(value.shape, {axis: times}), value.element)
-        if (op := value.op) and _is_constant_along(op, axis):  # then all pieces are alike
-            return self.op(op.name, [type], op.operands, **op.attrs).result
-        block_id = self.op("get_tile_block_id", [_INDEX] * 3, {}).results[grid_axis]
-        sides = {"lhs": [block_id], "rhs": [self.number((1 << -times) - 1)]}
-        indices = [self.number(0)] * len(value.shape)
-        indices[axis] = self.op("andi", [_INDEX], sides).result
-        return self.op("extract", [type], {"source": [value], "indices": indices}).result
-
-
-def _is_constant_along(op: Op, axis: int) -> bool:
-    if op.name == "constant":
-        return len(op.attrs["value"].bits) == 1
-    return op.name == "broadcast" and op["source"].shape[axis] == 1
+def _tile_of(access: Op) -> Hashable:
+    """The same for the load and the store of an update in place."""
+    tensor, view = tensor_behind(access["view"]), access["view"].view
+    index = tuple(map(without_assumptions, access.operands["index"]))
+    return tuple(tensor.inputs) if tensor else access, view.tensor, view.tile, view.dim_map, index

@@ -4,16 +4,37 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilejit.lowering.target import tuning
+from tilejit.ir.shapes import log2
+from tilejit.lowering.target.tuning import Tuning
 
+LINE = 64  # bytes
 # Starts a module whose time goes to long products. Their loops need no tuning from LLVM.
 MOSTLY_PRODUCTS = "; mostly matrix products\n"
+
+
+class Caches(NamedTuple):
+    """The bytes of each level that code may count on: what the machine has, up to these.
+
+    Larger caches gained nothing where they were timed, and a server's L3 serves other guests too.
+    """
+
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+    l3: int = 32 << 20
+
+    @classmethod
+    def of(cls, sizes: dict[int, int]) -> Caches:
+        """From the size of each level that is known."""
+        levels = enumerate(cls(), 1)
+        return cls(*(min(most, 1 << log2(max(sizes.get(n, most), 8 << 10))) for n, most in levels))
 
 
 class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str  # LLVM's list, such as "+avx2,+fma,-avx512f"
+    caches: Caches = Caches()
+    tuning: Tuning = Tuning()
 
     def has(self, feature: str) -> bool:
         return f",+{feature}," in f",{self.features},"
@@ -29,18 +50,6 @@ class Machine(NamedTuple):
     @property
     def avx512(self) -> bool:
         return all(self.has(f"avx512{part}") for part in ("f", "dq", "bw", "vl"))
-
-    @property
-    def tuning(self) -> tuning.Tuning:
-        if not self.is_amd:
-            if self.has("avx512fp16"):
-                return tuning.SAPPHIRE_RAPIDS
-            if self.has("avx512vbmi2"):
-                return tuning.ICE_LAKE
-            return tuning.SKYLAKE if self.avx512 else tuning.OTHERS
-        if self.cpu == "znver5" or self.has("avx512vp2intersect"):
-            return tuning.ZEN5
-        return tuning.ZEN4 if self.avx512 else tuning.ZEN3
 
     @property
     def vector_bytes(self) -> int:
@@ -72,6 +81,11 @@ class Machine(NamedTuple):
     @property
     def has_amx(self) -> bool:
         return self.avx512 and all(self.has(f"amx-{part}") for part in ("tile", "int8", "bf16"))
+
+    @property
+    def streamed_bytes(self) -> int:
+        """With so many in a launch's arrays, they come from memory each time."""
+        return self.caches.l3 * 11 // 8
 
     def without_amx(self) -> Machine:
         return self._replace(features=self.features.replace("+amx-", "-amx-"))

@@ -1,72 +1,102 @@
-"""The choices that make the same loop fastest on each family of CPUs. All were measured.
+"""The choices that make the same loop fastest on each family of CPUs.
 
-None of them changes a result.
+All were measured, and none of them changes a result.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-L1, L2 = 3, 2  # as llvm.prefetch numbers them
+
+class Prefetch(NamedTuple):
+    cache: int  # the level to fetch into; 0 where the CPU does best by itself
+    distance: int = 0  # bytes ahead
+    spacing: int = 1  # one line in so many is enough to lead the CPU's own prefetchers
+
+    def __bool__(self) -> bool:
+        return self.cache > 0
+
+
+NEVER, TO_L1, TO_L2 = Prefetch(0), Prefetch(1), Prefetch(2)
+
+
+class Prefetching(NamedTuple):
+    """For each pattern of access."""
+
+    next_tile: Prefetch = Prefetch(1, 4096)
+    distant_rows: Prefetch = TO_L2  # of a tile with so many that they share the L1 cache's sets
+    copy: Prefetch = TO_L1  # a lone loop that moves along a few long rows
+    gathered_rows: Prefetch = Prefetch(1, 512)  # the start of each
+    one_row: Prefetch = Prefetch(1, 6144)  # that an interchanged loop reads from end to end
+    four_rows: Prefetch = Prefetch(1, 256)  # that a memory-bound loop reads at once
+    rows_below: Prefetch = NEVER  # in a reduction down long rows
+    rows_of_b: Prefetch = NEVER  # in a skinny product
+    columns_of_b: Prefetch = Prefetch(1, 256)  # likewise, if B is transposed
+    short_columns: Prefetch = Prefetch(1, 4096)  # of such a B, outside a K loop
+    next_operands: Prefetch = TO_L2  # of a K loop, from beyond the L2 cache
+    next_sums: Prefetch = TO_L1
+    strip_of_b: Prefetch = TO_L1  # from the L2 cache
+    unpacked_tiles: Prefetch = TO_L2  # that a K loop is about to pack, and its result's lines
+    result: Prefetch = NEVER  # those lines, by the block of sums that will fill them
+    rows_of_a: Prefetch = NEVER  # that a K loop reads in place
 
 
 class Tuning(NamedTuple):
-    best_cache: int  # where to prefetch what is wanted soon
-    follows_copies: bool = False  # plain copies are fastest with no prefetches
-    follows_products: bool = False  # and so is a K loop's packing
-    follows_strips: bool = False  # and a product that reads its strip of B from L2
-    awaits_rows_of_a: bool = False  # that a product reads in place, unless it fetches the next ones
-    keeps_strips_near: bool = False  # in L1, though the sums then leave the registers more often
-    # Bytes to keep on their way to L2, in all the rows that a light loop reads at once. With none,
-    # the CPU's own prefetchers bring them that far.
-    in_flight: int = 0
-    just_ahead: int = 256  # and then, the bytes of each row to keep on their way to L1
-    sampled_lines: int = 1  # along a single row, one prefetch in so many lines leads the CPU on
-    reads_rows_in_turn: bool = False  # a line at a time, in a product of a few rows
-    favours_the_stack: bool = False  # for sums that a loop over long rows updates in memory
-    evicts_shared_rows: bool = False  # from L1, while it walks along one long row at a time
+    prefetch: Prefetching = Prefetching()
+    nontemporal_stores: bool = False  # results too big for the L3 cache are best stored past it
+    strip_cache: int = 2  # the level that a strip of a converted B is sized for
+    # From this many bytes on, rows that come from memory are read four at a time; 0 for never.
+    jammed_row_bytes: int = 0
+    jams_only_shared_rows: bool = False  # those that all read another, which is then read less
+    reads_b_by_lines: bool = False  # a line of each row in turn, in a skinny product
     skews_columns: bool = False  # of a transposed B, if eight would fill a set of the L1 cache
-    # From this many bytes on, rows that come from memory may be walked four at a time.
-    long_row: int = 3072
-    nontemporal: bool = False  # results too big for the L3 cache are best stored past it
     divides_quickly: bool = False  # by a scalar, no slower than through its corrected inverse
     # A vector of 512 bits takes two turns, so a product has time to read B from L2, and a chain of
     # ops needs three others to overlap with.
-    # A light loop that streams from the L3 cache is faster on vectors of 256 bits.
     halves_vectors: bool = False
     slows_for_wide_vectors: bool = False  # its clock drops after any instruction on 512 bits
+    # A launch with fewer bytes takes microseconds, and is not worth a variant of its own.
+    smallest_rewritten: int = 256 << 10
+    longest_function: int = 3000  # lines of LLVM IR; a longer one is outlined
 
-    def ahead_in(self, rows: int) -> tuple[int, int]:
-        """How many bytes ahead to prefetch in each of so many rows, and into which cache."""
-        return (self.in_flight // rows, L2) if self.in_flight else (self.just_ahead, L1)
+
+def _ahead(distance: int) -> Prefetching:
+    return Prefetching(four_rows=Prefetch(1, distance), columns_of_b=Prefetch(1, distance))
 
 
 ZEN3 = Tuning(
-    L1,
-    follows_copies=True,
-    follows_products=True,
-    just_ahead=384,
+    _ahead(384)._replace(copy=NEVER, unpacked_tiles=NEVER, result=TO_L2),
+    nontemporal_stores=True,
+    jammed_row_bytes=3072,
     skews_columns=True,
-    favours_the_stack=True,
-    nontemporal=True,
 )
+# It wants 16 KiB on their way to the L2 cache, in all the rows that a loop reads at once.
 ZEN4 = Tuning(
-    L2,
-    follows_copies=True,
-    in_flight=16 << 10,
-    sampled_lines=4,
-    reads_rows_in_turn=True,
-    evicts_shared_rows=True,
-    long_row=12 << 10,
-    nontemporal=True,
+    Prefetching(
+        next_tile=Prefetch(2, 16 << 10),
+        copy=NEVER,
+        gathered_rows=Prefetch(2, 512),
+        one_row=Prefetch(2, 6144, spacing=4),
+        four_rows=Prefetch(2, 4096),
+        rows_below=TO_L2,
+        rows_of_b=Prefetch(2, 1024),
+        columns_of_b=Prefetch(2, 1024),
+        short_columns=Prefetch(2, 4096),
+    ),
+    nontemporal_stores=True,
+    jammed_row_bytes=12 << 10,
+    jams_only_shared_rows=True,
+    reads_b_by_lines=True,
     divides_quickly=True,
     halves_vectors=True,
 )
-ZEN5 = Tuning(L1, follows_strips=True, just_ahead=768, nontemporal=True, divides_quickly=True)
-ICE_LAKE = Tuning(
-    L1, follows_strips=True, favours_the_stack=True, nontemporal=True, divides_quickly=True
-)
+ZEN5 = Tuning(_ahead(768)._replace(strip_of_b=NEVER), nontemporal_stores=True, divides_quickly=True)
+ICE_LAKE = ZEN5._replace(prefetch=Prefetching(strip_of_b=NEVER), jammed_row_bytes=3072)
 # Intel's later CPUs with AVX-512 take these too, untimed.
-SAPPHIRE_RAPIDS = ICE_LAKE._replace(awaits_rows_of_a=True, reads_rows_in_turn=True)
-SKYLAKE = Tuning(L1, follows_products=True, keeps_strips_near=True, slows_for_wide_vectors=True)
-OTHERS = Tuning(L1)  # measured on Skylake, with AVX2 alone
+SAPPHIRE_RAPIDS = ICE_LAKE._replace(
+    prefetch=Prefetching(strip_of_b=NEVER, rows_of_a=TO_L2), reads_b_by_lines=True
+)
+SKYLAKE = Tuning(
+    Prefetching(unpacked_tiles=NEVER, result=TO_L2), strip_cache=1, slows_for_wide_vectors=True
+)
+OTHERS = Tuning()  # measured on Skylake, with AVX2 alone

@@ -8,7 +8,6 @@ from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.lowering.passes import block_sizes
-from tilejit.lowering.passes.raise_views import lifted
 
 SIZE = 40_000
 

@@ -8,7 +8,6 @@ from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.lowering.passes import block_sizes
-from tilejit.runtime.specialize import grids
 
 SIDE = 100
 TENSOR = f"tensor_view<{SIDE}x{SIDE}xi32, strides=[{SIDE}, 1]>"

@@ -12,7 +12,6 @@ from program_writer import ProgramWriter
 
 import tilejit
 from tilejit.lowering.passes import block_sizes
-from tilejit.lowering.passes.shrink_tiles import sides_of
 
 SIDE = 70  # of every array's axes
 SOURCE = np.random.default_rng(0).integers(-9, 9, SIDE**3, np.int32)

@@ -21,7 +21,6 @@ import tilejit
 import tilejit.cpu
 from tilejit.lowering.llvmir import outlining
 from tilejit.lowering.target import tuning
-from tilejit.lowering.target.machine import Target
 from tilejit.runtime.jit import llvm
 from tilejit.runtime.specialize import reporting
 

@@ -7,8 +7,6 @@ from kernel_check import check, shrink
 from kernel_generator import generate
 from sweep import ROOT, documented_optimizations
 
-from tilejit.lowering.analysis.independence import Division
-
 SEEDS = range(72)
 
 

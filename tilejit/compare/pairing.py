@@ -11,7 +11,8 @@ from tilejit.compare.flow.uses import Uses
 from tilejit.errors import launch_error
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.nodes import Function, Global, Module, Value
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function, Global, Value
 from tilejit.runtime.arguments import describe_parameters, scalar_bits
 from tilejit.runtime.kernel import Kernel
 

@@ -12,7 +12,8 @@ from tilejit.compare.numeric import Tolerance
 from tilejit.compare.pairing import Pair, ParameterMap
 from tilejit.compare.report import Comparison
 from tilejit.errors import launch_error
-from tilejit.ir.nodes import Function, Module
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function
 from tilejit.ir.reader import find_entry, parse
 
 

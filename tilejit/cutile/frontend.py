@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,15 +16,11 @@ from tilejit.gpu.device import CAPABILITY
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
 from tilejit.runtime.kernel import Kernel
+from tilejit.system.process import fork_safe_lock
 
 _SIGNATURES_KEPT = 1024  # for each kernel
 hooked = False  # whether `ct.kernel._compile` leads to `compile_bytecode`; the backend sets it
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-)
+_lock = fork_safe_lock()
 
 
 def compile_bytecode(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Block, Bounded, Module, Op, Value
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Block, Bounded, Op, Value
 from tilejit.ir.verifier import verify
 
 _WIDE = t.TileType((), t.I64)

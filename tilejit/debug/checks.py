@@ -17,7 +17,8 @@ from tilejit.interp.numbers import UNKNOWN, Array
 from tilejit.interp.views import Lanes
 from tilejit.ir import types as t
 from tilejit.ir.effects import Effects, is_pointer, writes
-from tilejit.ir.nodes import Block, Function, Module, Op
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Block, Function, Op
 from tilejit.ir.table import OPS
 from tilejit.launch import Launch
 from tilejit.launch import verb as verb

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilejit.gpu import device as gpu
 from tilejit.gpu.device import always, nothing
+from tilejit.system.memory import physical_bytes
 
 _CUDA_CODE = ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel")
 
@@ -38,7 +39,7 @@ class Device(gpu.Scope):
 
     @property
     def mem_info(self) -> tuple[int, int]:
-        return gpu.memory(), gpu.memory()
+        return physical_bytes(), physical_bytes()
 
 
 class ndarray(np.ndarray[Any, Any]):
@@ -165,7 +166,8 @@ def _cuda() -> ModuleType:
         setDevice=gpu.check_index,
         deviceSynchronize=nothing,
         getDeviceProperties=lambda device: (
-            properties | {"multiProcessorCount": gpu.processors(), "totalGlobalMem": gpu.memory()}
+            properties
+            | {"multiProcessorCount": gpu.processors(), "totalGlobalMem": physical_bytes()}
         ),
     )
     stream = type("Stream", (gpu.Stream,), {"null": gpu.DEFAULT_STREAM, "ptds": gpu.DEFAULT_STREAM})

@@ -5,7 +5,6 @@ Work on the CPU is done by the time its call returns, so there is never anything
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
@@ -20,10 +19,6 @@ CAPABILITY = (10, 0)  # the oldest GPU that has every dtype
 def processors() -> int:
     """Persistent kernels launch a block for each, and some halve the count."""
     return max(settings.num_threads(), 8)
-
-
-def memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def check_index(index: int | None) -> None:

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
+from tilejit.system.process import become
+
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 # For each library, the module and the function that change it.
 _ADAPTERS = {
@@ -74,4 +76,4 @@ def pass_to_children() -> None:
 def exec_script(script: str, args: Sequence[str]) -> NoReturn:
     """Become `python script args`, so that argv, signals and the exit status are the script's."""
     pass_to_children()
-    os.execv(sys.executable, [sys.executable, "--", script, *args])
+    become([sys.executable, "--", script, *args])

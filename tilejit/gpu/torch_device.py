@@ -26,6 +26,7 @@ from tilejit.gpu.torch_operations import (
     on_host,
     patch_operations,
 )
+from tilejit.system.memory import physical_bytes
 
 _GPU = torch.device("cuda", 0)
 _LIKE_FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
@@ -176,7 +177,7 @@ def _properties(device: Any = None) -> SimpleNamespace:
         major=major,
         minor=minor,
         multi_processor_count=gpu.processors(),
-        total_memory=gpu.memory(),
+        total_memory=physical_bytes(),
         L2_cache_size=1 << 20,
         warp_size=32,
         max_threads_per_multi_processor=2048,
@@ -201,7 +202,7 @@ def _patch_cuda_module() -> None:
         ("get_device_capability",): always(gpu.CAPABILITY),
         ("get_device_name",): always(gpu.NAME),
         ("get_device_properties",): _properties,
-        ("mem_get_info",): lambda device=None: (gpu.memory(), gpu.memory()),
+        ("mem_get_info",): lambda device=None: (physical_bytes(), physical_bytes()),
         ("manual_seed", "manual_seed_all"): _seed,
         ("get_rng_state",): lambda device=None: torch.get_rng_state(),
         ("set_rng_state",): lambda new_state, device=None: torch.set_rng_state(new_state),

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 
 from tilejit.errors import LaunchError, Location
-from tilejit.ir.nodes import Module
+from tilejit.ir.module import Module
 
 _COMMENT = re.compile(r"^[ \t]*//+[ \t]*tilejit:(.*)$", re.MULTILINE)
 _OPTIONS = ("--grid", "--entry", "--arg")

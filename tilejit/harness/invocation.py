@@ -15,7 +15,8 @@ from tilejit.harness.defaults import read_defaults
 from tilejit.harness.extents import extents
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.nodes import Module, Value
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Value
 from tilejit.launch import Grid, Launch, Progress
 from tilejit.runtime.arguments import describe_parameters
 from tilejit.runtime.kernel import Kernel, compile

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from tilejit.ir.nodes import Module
+from tilejit.ir.module import Module
 from tilejit.ir.reader import find_entry
-from tilejit.ir.text.printer import print_module
 
 
 def listing(module: Module, stage: str, cpu: str | None, entry: str | None) -> str:
     """Tile IR text covers every entry unless one is named; the later stages cover one."""
     if stage == "tile":
-        if entry is not None:
-            module.functions = [find_entry(module, entry)]
-        return print_module(module, locations=True)
+        return module.text(True, None if entry is None else [find_entry(module, entry)])
 
     from tilejit import settings
     from tilejit.harness.defaults import read_defaults

@@ -14,6 +14,7 @@ from tilejit.harness.storage import Array, from_bits, to_bits
 from tilejit.ir import types as t
 from tilejit.launch import Grid
 from tilejit.runtime.arguments import parse_grid, scalar_bits
+from tilejit.system.memory import physical_bytes
 
 GENERATORS = ("zeros", "ones", "arange", "rand")
 _RANDOM_INTEGERS = 100
@@ -82,7 +83,7 @@ def read_scalar(text: str, element: t.Scalar) -> int | float:
 def _check_size(shape: list[int] | tuple[int, ...], element: t.Scalar) -> None:
     if len(shape) > limits.RANK:
         raise LaunchError(f"the shape is past the limit of {limits.RANK} axes")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = physical_bytes()
     if math.prod(size or 1 for size in shape) * element.bytes > memory:
         raise LaunchError(
             f"an array of {'x'.join(map(str, shape))} {element} elements is past the limit of "

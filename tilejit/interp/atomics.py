@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -13,18 +11,14 @@ from tilejit.interp.numbers import Array, Rule, decode, encode, integer
 from tilejit.interp.views import Lanes
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.system.process import fork_safe_lock
 
 _BIT_MODES: dict[str, Rule] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "add": np.add,
     "umax": np.maximum, "umin": np.minimum, "xchg": lambda old, new: new,
 }  # fmt: skip
 
-_lock = threading.RLock()  # launches on several threads may share an array or a global
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-)
+_lock = fork_safe_lock()  # launches on several threads may share an array or a global
 
 
 def _updated(op: Op, element: t.Scalar, old: Array, value: Array, *expected: Array) -> Array:

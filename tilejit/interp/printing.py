@@ -13,9 +13,8 @@ from tilejit.interp.numbers import Array, decode, index, integer
 from tilejit.ir import types as t
 from tilejit.ir.formats import Directive, split_format
 from tilejit.ir.nodes import Op
+from tilejit.system.libc import snprintf
 
-_snprintf = ctypes.CDLL(None).snprintf
-_snprintf.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
 _LONGEST_NUMBER = 400  # %f of the largest double, apart from its precision
 
 
@@ -39,7 +38,7 @@ def _tile_text(
         poll()
         if isinstance(item, list):
             return b"[" + b", ".join(map(text, item)) + b"]"
-        return ctypes.string_at(buffer, _snprintf(buffer, len(buffer), c_format, c_type(item)))
+        return ctypes.string_at(buffer, snprintf(buffer, len(buffer), c_format, c_type(item)))
 
     return text(values.tolist())
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.walk import Site, control_edges, sites
 
 # A pointer parameter, a global's name, an `alloca`, or None for a pointer made from an integer.
 Origin = Value | str | Op | None
@@ -34,7 +35,8 @@ class Effects:
         self.pointer_parameters = [arg for arg in function.body.args if is_pointer(arg)]
         self.origins: dict[Value, set[Origin]] = {arg: {arg} for arg in self.pointer_parameters}
         self._flows: dict[Value, list[Value]] = {}
-        self._connect(function.body, None, None)
+        for site in sites(function.body):
+            self._connect(site)
         pending = list(self.origins)
         while pending:
             source = pending.pop()
@@ -60,37 +62,16 @@ class Effects:
             if _is_address(source) and _is_address(target):
                 self._flows.setdefault(source, []).append(target)
 
-    def _connect(self, block: Block, parent: Op | None, loop: Op | None) -> None:
-        for op in block.ops:
-            if edges := control_edges(op, parent, loop):
-                for sources, targets in edges:
-                    self._flow(sources, targets)
-            elif op.name in ("get_global", "alloca", "int_to_ptr"):
-                made: dict[str, Origin] = {"get_global": op.attrs.get("name"), "alloca": op}
-                self.origins[op.result] = {made.get(op.name)}
-            elif len(op.results) == 1:
-                self._flow(op.inputs, op.results * len(op.inputs))
-            for region in op.regions:
-                self._connect(region, op, op if op.name in ("for", "loop") else loop)
-
-
-def control_edges(
-    op: Op, parent: Op | None, loop: Op | None
-) -> list[tuple[list[Value], list[Value]]]:
-    """The values that a loop or a terminator passes on, and those that receive them."""
-    if op.name in ("for", "loop"):
-        carried = carried_arguments(op)
-        return [(op.operands["initValues"], carried)] + [(carried, op.results)] * (op.name == "for")
-    if op.name == "continue" and loop:
-        return [(op.inputs, carried_arguments(loop))]
-    if op.name == "break" and loop:
-        return [(op.inputs, loop.results)]
-    return [(op.inputs, parent.results)] if op.name == "yield" and parent else []
-
-
-def carried_arguments(loop: Op) -> list[Value]:
-    """The body's arguments, less the counter of a `for`."""
-    return loop.regions[0].args[loop.name == "for" :]
+    def _connect(self, site: Site) -> None:
+        op = site.op
+        if edges := control_edges(site):
+            for sources, targets in edges:
+                self._flow(sources, targets)
+        elif op.name in ("get_global", "alloca", "int_to_ptr"):
+            made: dict[str, Origin] = {"get_global": op.attrs.get("name"), "alloca": op}
+            self.origins[op.result] = {made.get(op.name)}
+        elif len(op.results) == 1:
+            self._flow(op.inputs, op.results * len(op.inputs))
 
 
 def synchronises(op: Op) -> bool:

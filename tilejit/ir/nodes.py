@@ -1,4 +1,4 @@
-"""The in-memory form of a module: values, ops, blocks, functions and attributes."""
+"""The in-memory form of Tile IR: values, ops, blocks, functions and attributes."""
 
 from __future__ import annotations
 
@@ -121,6 +121,7 @@ class Function:
         self.body = Block()
         self.result_types: list[Type] = []
         self.hints: dict[str, Any] = {}
+        self.attrs: dict[str, Any] = {}  # only passes set them; the op table lists them
 
     def number_ops(self) -> None:
         """For whatever makes a module's source. A rewrite keeps the numbers that it finds."""
@@ -136,37 +137,6 @@ class Global(NamedTuple):
     constant: bool
     private: bool
     location: Location
-
-
-class Module:
-    """A verified Tile IR module. `str(module)` is its text."""
-
-    def __init__(self, name: str, file: str) -> None:
-        self.name = name
-        self.file = file
-        self.producer: str | None = None
-        self.functions: list[Function] = []
-        self.globals: list[Global] = []
-        self.source: str | bytes = ""  # what it was read from
-        self.state: Any = None  # the globals' memory, made at the first launch
-
-    @property
-    def entries(self) -> list[Function]:
-        return [function for function in self.functions if function.is_entry]
-
-    def __str__(self) -> str:
-        from tilejit.ir.text.printer import print_module
-
-        return print_module(self)
-
-    def __repr__(self) -> str:
-        return f"<tilejit module @{self.name} from {self.file}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickles name only public functions, so that they outlive changes to these classes.
-        import tilejit
-
-        return tilejit.parse, (self.source, self.file)
 
 
 def called_from(callee: Location | None, caller: Location | None) -> Location | None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 import re
 from typing import BinaryIO
 
 from tilejit import limits
 from tilejit.errors import LaunchError, Location, ParseError
-from tilejit.ir.nodes import Function, Module
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function
 from tilejit.ir.verifier import verify
 
 _BYTECODE_MAGIC = b"\x7fTileIR\0"
@@ -138,3 +140,7 @@ def find_entry(module: Module, name: str | None) -> Function:
     raise LaunchError(
         problem, Location(module.file), [f"choose one with --entry or entry=: {names}"]
     )
+
+
+# Pickles name only public functions, so that they outlive changes to the classes.
+copyreg.pickle(Module, lambda module: (parse, (module.source, module.file)))

@@ -61,6 +61,16 @@ class OpSpec(NamedTuple):
 OPS: dict[str, OpSpec] = {}
 OLD_NAMES = {"print": "print_tko", "fpowf": "pow", "atomic_cas": "atomic_cas_tko",
              "atomic_rmw": "atomic_rmw_tko"}  # fmt: skip
+# Attributes that only passes set. They are printed, and no reader accepts them.
+INTERNAL_ATTRS = {
+    # Along each axis of the grid, 2^n blocks run as one; and the axis that threads step along.
+    "entry": ("log2_factors", "first_axis"),
+    # The last resized block must end where the grid's own last block would.
+    "load_view_tko": ("shares",),
+    "store_view_tko": ("shares",),
+    "for": ("steps",),  # each trip stands for so many, and the last stops at the loop's bound
+    "mmaf": ("kept_rows",),  # no later row reaches a store
+}
 Fields = dict[str, Any]
 
 

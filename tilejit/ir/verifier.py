@@ -6,7 +6,8 @@ from tilejit.errors import VerifyError
 from tilejit.ir import types as t
 from tilejit.ir.checks import fail, pointee, types_match
 from tilejit.ir.constraints import NUMBER
-from tilejit.ir.nodes import Block, Function, Global, Module, Op
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Block, Function, Global, Op
 from tilejit.ir.table import OPS, named
 
 
@@ -20,14 +21,17 @@ def verify(module: Module) -> None:
         names.add(symbol.name)
     for variable in module.globals:
         _verify_global(variable)
-    variables = {variable.name: variable for variable in module.globals}
     for function in module.functions:
-        try:
-            _FunctionVerifier(function, variables).verify()
-        except VerifyError as error:
-            if error.location and not error.location.line:  # bytecode with no debug section
-                error.notes.append(f"in @{function.name}")
-            raise
+        verify_function(function, module.globals)
+
+
+def verify_function(function: Function, variables: list[Global]) -> None:
+    try:
+        _FunctionVerifier(function, {variable.name: variable for variable in variables}).verify()
+    except VerifyError as error:
+        if error.location and not error.location.line:  # bytecode with no debug section
+            error.notes.append(f"in @{function.name}")
+        raise
 
 
 def _verify_global(variable: Global) -> None:

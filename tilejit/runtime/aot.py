@@ -9,13 +9,14 @@ import tempfile
 
 from tilejit import settings
 from tilejit.errors import LaunchError, Location, UnsupportedError
-from tilejit.ir.nodes import Module
+from tilejit.ir.module import Module
 from tilejit.ir.reader import find_entry
 from tilejit.lowering.llvmir.builder import Unit
 from tilejit.lowering.native.header import header
 from tilejit.lowering.native.library import define_library
 from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import llvm
+from tilejit.runtime.specialize.variants import disabled_optimizations
 from tilejit.system import files
 
 
@@ -36,7 +37,7 @@ def export(
     machine = machine.without_amx()  # the program that loads the code would have to ask for it
     entries = module.entries if module.entries and not entry else [find_entry(module, entry)]
     unit = Unit(machine)
-    signatures = define_library(unit, module, entries)
+    signatures = define_library(unit, module, entries, disabled_optimizations())
     code = llvm.object_code(str(unit), machine)
     if suffix != ".o":
         code = _link(code, machine)

@@ -16,7 +16,8 @@ from tilejit import limits
 from tilejit.errors import launch_error
 from tilejit.ir import floats
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Function, Module, Value
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function, Value
 from tilejit.launch import Buffer, Grid
 
 _PACKED_F4 = "float4_e2m1fn_x2"

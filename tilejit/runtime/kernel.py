@@ -11,7 +11,7 @@ from tilejit import settings
 from tilejit.errors import LaunchError, UnsupportedError, VerifyError, launch_error
 from tilejit.ir import types as t
 from tilejit.ir.effects import Effects, Origin
-from tilejit.ir.nodes import Module
+from tilejit.ir.module import Module
 from tilejit.ir.reader import find_entry, load
 from tilejit.launch import Buffer, Grid, Launch, Progress
 from tilejit.runtime.arguments import bind, global_buffers, parse_grid
@@ -77,10 +77,9 @@ class Kernel:
     @property
     def variants(self) -> Variants:
         if self._variants is None:
-            from tilejit.runtime.jit.compile import Builds
             from tilejit.runtime.specialize.variants import Variants
 
-            self._variants = Variants(Builds(self.module, self.function, self.effects))
+            self._variants = Variants(self.module, self.function, self.effects)
         return self._variants
 
     def bind(
@@ -122,10 +121,9 @@ class Kernel:
     def run(self, launch: Launch, check: str | None = None) -> None:
         check = check or settings.check()
         if self.interprets(check):
-            from tilejit.interp import interpret
+            from tilejit.debug.run import interpret
 
-            trace = next(reversed(settings.traces), None)
-            interpret(self.module, self.function, self.effects, launch, check == "all", trace)
+            interpret(self.module, self.function, self.effects, launch, check == "all")
         else:
             self.variants.repeater(launch, check)(*launch.grid, *launch.values)
 
@@ -136,7 +134,7 @@ class Kernel:
         `settings.fingerprint()` stays the same. It keeps no array alive.
         """
         check = settings.check()
-        return None if self.interprets(check) else self.variants.repeater(launch, check, False)
+        return None if self.interprets(check) else self.variants.repeater(launch, check, True)
 
 
 def compile(

@@ -6,16 +6,16 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import carried_arguments
 from tilejit.ir.nodes import Op, Value
+from tilejit.ir.shapes import log2
+from tilejit.ir.walk import carried_arguments
 from tilejit.lowering import abi
-from tilejit.lowering.codegen.control.accumulate import is_walk, lower_walk
-from tilejit.lowering.codegen.control.wide_walks import is_wide_walk, take_whole_steps
+from tilejit.lowering.codegen.control.accumulate import emit_interchanged, emit_jammed
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.codegen.gemm.k_loop import KLoop, may_be_long
+from tilejit.lowering.codegen.gemm.k_loop import KLoop
 from tilejit.lowering.codegen.tiles.arena import Buffer
-from tilejit.lowering.codegen.tiles.index import Index, lane_bits, log2
+from tilejit.lowering.codegen.tiles.index import Index, lane_bits
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
 from tilejit.lowering.llvmir.builder import Variable
@@ -156,15 +156,17 @@ def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
     for position, (arg, initial) in enumerate(zip(carried_arguments(op), initials, strict=True)):
         if arg.type is t.TOKEN or arg.tile.size == 1:
             slots.append(_result_slot(ctx, arg, shared=True))
-        elif (product := ctx.plan.long_products.get(arg)) and may_be_long(ctx.b.machine, product):
-            slots.append(KLoopSlot(ctx, product, initial, op.results[position]))
-        elif not arg.element.is_float and ctx.plan.is_induction(op, position):
-            ctx.b.note("induction-tiles")
+        elif (sums := ctx.kernel.accumulators.get(arg)) and ctx.schedule.gemms[
+            sums.product
+        ].in_k_loop:
+            ctx.done.update(filter(None, [sums.addition]))
+            slots.append(KLoopSlot(ctx, sums.product, initial, op.results[position]))
+        elif position in ctx.schedule.inductions.get(op, ()):
             slots.append(InductionSlot(ctx, arg, initial))
         else:
             slots.append(slot := SwappingSlot(ctx, arg))
             if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:
-                slot.pointer.set(home.pointer)  # a wide walk's sums stay where they are
+                slot.pointer.set(home.pointer)  # a jammed loop's sums stay where they are
                 continue
         slots[-1].put(initial)
     return slots
@@ -178,15 +180,15 @@ def _lower_body(ctx: Context, op: Op, slots: list[Slot], frame: Frame) -> None:
     ctx.frames[op] = frame
     for position, (arg, slot) in enumerate(zip(carried_arguments(op), slots, strict=True)):
         ctx.values[arg] = slot.get()
-        passed = ctx.plan.passed_back(op, position)
-        made_here = len(passed) == 1 and passed[0].op and ctx.plan.block_of[passed[0]] is body
+        passed = ctx.uses.passed_back(op, position)
+        made_here = len(passed) == 1 and passed[0].op and ctx.uses.block_of[passed[0]] is body
         if isinstance(slot, SwappingSlot) and made_here:
             ctx.destinations.setdefault(passed[0], slot.spare)
     with b.scope():
         ctx.lower(body)
     b.start(latch)
     b.hint = op.name
-    if op in ctx.plan.spin_loops:
+    if op in ctx.kernel.spin_loops:
         ctx.thread["spun"] += 1
     ctx.poll(ctx.work - before)
 
@@ -214,11 +216,11 @@ def _for(ctx: Context, op: Op) -> None:
             b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
 
     initials = op.operands["initValues"]
-    if is_wide_walk(ctx, op):
-        lower, initials = take_whole_steps(ctx, op), carried_arguments(op)
-    elif is_walk(ctx, op):
-        lower_walk(ctx, op, steps)
+    if (how := ctx.schedule.loops.get(op)) and how.rows == 1:
+        emit_interchanged(ctx, op, how, steps)
         return
+    if how:
+        lower, initials = emit_jammed(ctx, op, how), carried_arguments(op)
     slots = _carried_slots(ctx, op, initials)
     with steps(lower) as here:
         ctx.set_scalar(counter, here.resize(register_kind(counter.element)))
@@ -254,7 +256,7 @@ def _if(ctx: Context, op: Op) -> None:
 
 @lowers("continue", "break", "yield")
 def _leave(ctx: Context, op: Op) -> None:
-    frame = ctx.frames.get(ctx.plan.owner[op])
+    frame = ctx.frames.get(ctx.uses.owner[op])
     if frame:  # `reduce` and `scan` read their body's `yield` themselves
         slots, label = frame.exits[op.name]
         values = op.inputs

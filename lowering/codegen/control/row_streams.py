@@ -1,94 +1,26 @@
-"""Finds loops that only walk along rows and accumulate, and reads those rows where they lie."""
+"""Reads the rows of an accumulating loop where they lie."""
 
 from __future__ import annotations
 
 import functools
 
-from tilejit.ir import types as t
-from tilejit.ir.effects import carried_arguments
-from tilejit.ir.nodes import Op, Value
-from tilejit.ir.table import OPS
-from tilejit.lowering.analysis.independence import without_assumptions
-from tilejit.lowering.analysis.uses import is_plain_access
+from tilejit.ir.nodes import Op
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
+from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.memory.access import padding_of
-from tilejit.lowering.codegen.memory.boxes import Axis
 from tilejit.lowering.codegen.memory.views import box_of, length_from
-from tilejit.lowering.codegen.tiles.index import (
-    Index,
-    Linear,
-    doubling,
-    log2,
-    number_of,
-    scalar_offset,
-)
+from tilejit.lowering.codegen.tiles.boxes import Axis
+from tilejit.lowering.codegen.tiles.index import Index, Linear, doubling, number_of, scalar_offset
 from tilejit.lowering.codegen.tiles.lazy import Tile
-from tilejit.lowering.llvmir.builder import Builder, Variable
+from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.numerics import elementwise
 from tilejit.lowering.numerics.elements import from_stored, register_kind, stored_kind, to_stored
+from tilejit.lowering.schedule.loops import carried_tiles, loads_of
+from tilejit.lowering.target.machine import LINE
+from tilejit.lowering.target.tuning import NEVER, Prefetch
 
-MOST_OPS = 32
 _LONGEST_PIECE = 1024  # bytes of a row in one step, unless they are narrowed
 _FAR = 1 << 62  # elements: past the end of any row
-
-
-def carried_tiles(loop: Op) -> list[Value]:
-    return [arg for arg in carried_arguments(loop) if arg.type is not t.TOKEN]
-
-
-def slots_of(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
-    """For each carried tile: the body's argument, its first value, its next, and the result."""
-    passed = loop.regions[0].ops[-1].inputs
-    groups = carried_arguments(loop), loop.operands["initValues"], passed, loop.results
-    return [slot for slot in zip(*groups, strict=True) if slot[0].type is not t.TOKEN]
-
-
-def loads_of(loop: Op) -> list[Op]:
-    return [op for op in loop.regions[0].ops if op.name == "load_view_tko"]
-
-
-def step_cost(loop: Op) -> int:
-    """For each vector."""
-    ops = loop.regions[0].ops
-    return sum(elementwise.cost(op) for op in ops if OPS[op.name].role == "elementwise")
-
-
-def only_walks(ctx: Context, loop: Op) -> bool:
-    tiles, ops = carried_tiles(loop), loop.regions[0].ops[:-1]
-    if not (tiles and tiles[0].shape and len(ops) <= MOST_OPS) or loop.attrs["unsignedCmp"]:
-        return False
-    shape, carried = tiles[0].shape, set(tiles)
-    for op in ops:
-        if OPS[op.name].role == "elementwise":
-            carried.update(op.results if carried.intersection(op.inputs) else ())
-        elif carried.intersection(op.inputs):
-            return False
-        elif op.name == "load_view_tko":
-            if not _walks(ctx, loop, op, shape[-1]):
-                return False
-        elif op.name in ("reshape", "broadcast"):
-            if op.inputs[0].tile.size > 1 and op.inputs[0].shape[-1:] != op.result.shape[-1:]:
-                return False
-        elif op not in ctx.plan.hoisted and op.name not in ("assume", "constant", "join_tokens"):
-            return False
-    return all(arg.shape == shape for arg in tiles) and bool(loads_of(loop))
-
-
-def _walks(ctx: Context, loop: Op, load: Op, width: int) -> bool:
-    """Whether each step takes the next `width` adjacent elements of the same rows."""
-    view = load["view"].view
-    if view.kind != "partition_view" or not is_plain_access(load) or not view.tile:
-        return False
-    *others, last = load.operands["index"]
-    adjacent = view.tensor.strides[view.dim_map[-1]] == 1 and view.tile[-1] == width
-    body, plan = loop.regions[0], ctx.plan
-    fixed = all(
-        plan.block_of[v] is not body or v.op in plan.hoisted for v in (load["view"], *others)
-    )
-    is_counted = without_assumptions(last) is body.args[0]
-    return view.tensor.element.bits >= 8 and adjacent and fixed and is_counted
 
 
 def set_counter(ctx: Context, loop: Op, value: V) -> None:
@@ -97,37 +29,14 @@ def set_counter(ctx: Context, loop: Op, value: V) -> None:
         ctx.set_scalar(name, value.resize(register_kind(counter.element)))
 
 
-def shares_a_row(loop: Op) -> bool:
-    """Whether all the rows read one, as a matrix's rows do a vector."""
-    tile = carried_tiles(loop)[0].tile
-    return any(load.result.tile.size == tile.shape[-1] < tile.size for load in loads_of(loop))
-
-
-class InRegisters(Tile):
-    """A carried tile's vectors that are in registers. Any others are read from `rest`."""
-
-    def __init__(
-        self, like: Value, variables: dict[Index, Variable], rest: Tile | None = None
-    ) -> None:
-        bits, self.rest = log2(like.tile.size), rest
-        self.vectors = {place: variable.get() for place, variable in variables.items()}
-        super().__init__(next(iter(self.vectors.values())).b, like.element, bits, (1 << bits) - 1)
-
-    def evaluate(self, index: Index, lanes: int) -> V:
-        if self.rest and index not in self.vectors:
-            return self.rest.at(index, lanes)
-        return self.vectors[index]
-
-
 class StreamedLoop:
-    """A loop that only walks. Its steps from `lower` up to `whole` need no masks."""
+    """Its steps from `lower` up to `whole` need no masks."""
 
-    def __init__(self, ctx: Context, loop: Op, ahead: int, spacing: int = LINE) -> None:
-        """It prefetches `ahead` bytes along each row, once in each `spacing` bytes."""
+    def __init__(self, ctx: Context, loop: Op, prefetch: Prefetch) -> None:
         self.ctx, self.loop = ctx, loop
         self.lower, upper, stride = map(ctx.integer, loop.inputs[:3])
         set_counter(ctx, loop, ctx.b.i64(0))
-        self.tiles = {load: RowStream(ctx, load, ahead, spacing) for load in loads_of(loop)}
+        self.tiles = {load: RowStream(ctx, load, prefetch) for load in loads_of(loop)}
         self._last = ((self.lower >= 0) & stride.eq(1)).select(upper, self.lower)
         self.whole = self.whole_before(ctx.b.i64(carried_tiles(loop)[0].shape[-1]))
         vectors = carried_tiles(loop)[0].tile.size // ctx.b.machine.lanes
@@ -147,7 +56,7 @@ class StreamedLoop:
             if op in self.tiles:
                 self.tiles[op].step, self.tiles[op].is_whole = step, is_whole
                 self.ctx.values[op.result] = self.tiles[op]
-            elif op not in self.ctx.plan.hoisted:
+            elif op not in self.ctx.hoisted:
                 self.ctx.lower_op(op)
 
 
@@ -156,15 +65,14 @@ class RowStream(Tile):
 
     cost = 2
 
-    def __init__(self, ctx: Context, load: Op, ahead: int, spacing: int) -> None:
+    def __init__(self, ctx: Context, load: Op, prefetch: Prefetch) -> None:
         """The loop's counter must be zero."""
         self.box = box = box_of(ctx, load)
         bits = sum(len(axis.bits) for axis in box.axes)
         super().__init__(box.b, box.element, bits, (1 << bits) - 1)
         self.padding = padding_of(ctx, load)
         self.length = length_from(ctx, load, len(load.result.shape) - 1)
-        self.ahead = ahead if ctx.plan.grid_axes_behind(load) else 0
-        self.spacing = spacing
+        self.prefetch = prefetch if ctx.uses.grid_axes_behind(load) else NEVER
         self.step, self.is_whole = box.b.i64(0), False  # the counter; and if no edge is near
 
     def whole_steps(self, columns: V) -> V:
@@ -185,12 +93,12 @@ class RowStream(Tile):
         """Strips jump along their row, but they fetch what follows it in memory order."""
         kind, size = stored_kind(self.element), 1 << len(columns)
         width = size >> sum(isinstance(bit.source, V) for bit in columns)
-        ahead = self.b.i64(self.ahead)
+        ahead = self.b.i64(self.prefetch.distance)
         if width < size:
             ahead = ahead.intrinsic("smax", self.length * self.element.bytes)
             row = row.offset(strip * (self.length + (size - 1) >> len(columns)), kind)
         place = row.offset(self.step * width, kind).offset(first, kind)
-        self.b.prefetch(place.offset(ahead), locality=self.b.machine.tuning.best_cache)
+        fetch(self.prefetch, place.offset(ahead))
 
     def evaluate(self, index: Index, lanes: int) -> V:
         b, inner, kind = self.b, self.box.axes[0], stored_kind(self.element)
@@ -198,7 +106,7 @@ class RowStream(Tile):
         strip, fixed = scalar_offset(b, columns, doubling(Linear.of(1), len(columns)))
         first = fixed.value(b).known
         piece = row.offset(strip, kind).offset(self.step * inner.size, kind)
-        if self.ahead and first * self.element.bytes % self.spacing == 0:
+        if self.prefetch and first * self.element.bytes % (LINE * self.prefetch.spacing) == 0:
             self._fetch(row, columns, strip, first)
         if self.is_whole:
             return from_stored(piece.offset(first, kind).load(kind, lanes), self.element)

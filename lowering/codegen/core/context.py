@@ -3,46 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import Effects
-from tilejit.ir.nodes import Block, Module, Op, Value
+from tilejit.ir.match import FOLDS, PRODUCTS, is_block_invariant
+from tilejit.ir.nodes import Block, Op, Value
+from tilejit.ir.shapes import log2
+from tilejit.ir.table import OPS
 from tilejit.lowering import abi
-from tilejit.lowering.analysis.uses import Plan, is_block_invariant
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.codegen.core.bounds import Spans
 from tilejit.lowering.codegen.core.prefetch import Prefetcher
 from tilejit.lowering.codegen.tiles.arena import Arena
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.tiles.boxes import Box
 from tilejit.lowering.codegen.tiles.lazy import Tile, Uniform
 from tilejit.lowering.codegen.tiles.stored import Stored, in_buffer
 from tilejit.lowering.llvmir.builder import Builder, safe_name
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.passes.shrink_tiles import AxisClass, sides_of
-
-if TYPE_CHECKING:
-    from tilejit.lowering.codegen.memory.backlogs import Batch
-    from tilejit.lowering.codegen.memory.bounds import Spans
-    from tilejit.lowering.codegen.memory.boxes import Box
-    from tilejit.lowering.codegen.memory.privatize import Histogram
-
-
-class Options(NamedTuple):
-    checked: bool = True
-    views_fit: bool = False  # whether every view is known to lie inside its array
-    ones: tuple[int, ...] = ()  # the parameters that a launch showed to be 1
-    short_arrays: bool = True  # whether a product may turn out to have only a few rows
-    may_be_large: bool = True  # whether the arrays may be too big for the caches
-    streams_long_rows: bool = False  # whether they are, and the largest has long rows
-    rows_within: int = 0  # the first of STRIP_ROWS that the largest's rows fit in, if any
-    first_axis: int = 0  # of the grid, along which a thread goes from one block to the next
-    log2_factors: tuple[int, ...] = (0, 0, 0)  # of each block's width, along each axis of the grid
-    depth: int = 0  # how much of K one trip of a product's loop may take
-    few_rows: int = 0  # if the products with a transposed B have so many rows, or fewer
-
+from tilejit.lowering.remarks import Remarks
+from tilejit.lowering.schedule.schedule import Schedule
 
 _EARLY_DEPTH = 16
+_COMMENTED = {
+    *(name for name, spec in OPS.items() if spec.role in ("memory", "effect", "control")),
+    *(*FOLDS, *PRODUCTS, "mmaf_scaled"),
+}
 Rule = Callable[["Context", Op], None]
 RuleT = TypeVar("RuleT", bound=Rule)
 RULES: dict[str, Rule] = {}
@@ -58,29 +44,25 @@ def lowers(*names: str) -> Callable[[RuleT], RuleT]:
 
 class Context:
     spans: Spans
-    histograms: dict[Op, Histogram]
-    batches: dict[Op, Batch]
     stored_extents: dict[tuple[int, int], V]
 
-    def __init__(
-        self, b: Builder, module: Module, effects: Effects, plan: Plan, options: Options
-    ) -> None:
-        self.b, self.module, self.effects, self.plan, self.options = (
-            b,
-            module,
-            effects,
-            plan,
-            options,
+    def __init__(self, b: Builder, kernel: Analyzed, schedule: Schedule, remarks: Remarks) -> None:
+        self.b, self.kernel, self.schedule, self.remarks = b, kernel, schedule, remarks
+        self.effects, self.uses, self.hoisted = (
+            kernel.effects,
+            kernel.uses,
+            kernel.invariance.hoisted,
         )
+        self.op: Op | None = None  # the one that is being lowered
         self.thread = abi.THREAD.at(b.args[0])
         self.job = abi.JOB.at(self.thread["job"])
         self.arena = Arena(b)
-        self.prefetcher = Prefetcher(b)
+        self.prefetcher = Prefetcher(b, schedule.prefetch)
         self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
         self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
         # Loads left in memory that may be written, each with its box and whether that is so.
         self.sunk_loads: dict[Tile, tuple[Box, V]] = {}
-        self.frames: dict[Op, Any] = {}  # the control-flow ops that are open
+        self.frames: dict[Op, Any] = {}  # what is open for an op: a loop, its sums, a histogram
         self.block_id: list[V] = []
         self.grid: list[V] = []
         self.blocks: list[V] = []  # along each axis of the grid, once they are resized
@@ -89,12 +71,12 @@ class Context:
         self.uses_pack_cache = self.is_lazy = False
         self.prefetched_stores: set[Op] = set()  # stores whose memory a product has prefetched
         self.fused_stores: dict[Op, V] = {}  # and those that one may have done, with whether it has
-        self.done: set[Op] = set()  # ops that were lowered before their turn
+        self.done: set[Op] = set()  # ops that were lowered before their turn, or by another
         self.next_block = b.fresh("next_block")
 
-    @functools.cached_property
-    def sides(self) -> dict[tuple[Value, int], AxisClass]:
-        return {axis: side for side in sides_of(self.plan.function) for axis in side.axes.items()}
+    def takes(self, strategy: str, *conditions: tuple[object, str]) -> bool:
+        """Whether a strategy applies to the current op. It leaves a remark either way."""
+        return self.remarks.takes(strategy, self.op, *conditions)
 
     def tile(self, value: Value) -> Tile:
         tile = self.values[value]
@@ -128,7 +110,7 @@ class Context:
     def lower(self, block: Block) -> None:
         with self.prefetcher.within(block):
             for op in block.ops:
-                if op not in self.plan.hoisted and op not in self.done:
+                if op not in self.hoisted and op not in self.done:
                     self.lower_op(op)
 
     def lower_early(self, value: Value, depth: int = 0) -> bool:
@@ -145,12 +127,14 @@ class Context:
         return True
 
     def lower_op(self, op: Op) -> None:
-        if op in self.plan.dead:
+        if op in self.uses.dead:
             return
         self.b.hint = safe_name(op.result.name if op.results and op.result.name else op.name)
-        if op.name in self.plan.COMMENTED:
+        if op.name in _COMMENTED:
             self.b.comment(f"{op.name}, line {(op.location.origin or op.location).line}")
+        outer, self.op = self.op, op
         RULES[op.name](self, op)
+        self.op = outer
 
     def fail(self, op: Op, kind: int, *details: V | int) -> None:
         """Record a fault and leave the kernel. abi.py says what each kind's details are."""
@@ -175,5 +159,7 @@ class Context:
             b.call(thread["poll"], "void", [thread.pointer])
             limit = self.job.shared("limit")
             # A block that spins may be waiting for the one that failed.
-            with b.when(limit.ne(abi.NO_LIMIT) if self.plan.spins else thread["block"] >= limit):
+            with b.when(
+                limit.ne(abi.NO_LIMIT) if self.kernel.spin_loops else thread["block"] >= limit
+            ):
                 b.ret()

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from tilejit.ir.nodes import Value
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context
+from tilejit.lowering.codegen.core.prefetch import fetch_ahead
 from tilejit.lowering.codegen.core.splitting import count_along
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
 from tilejit.lowering.codegen.tiles.index import (
     LANE,
     NOTHING,
@@ -17,7 +18,6 @@ from tilejit.lowering.codegen.tiles.index import (
     Linear,
     lane_bits,
     lane_strides,
-    log2,
     placed,
     runs,
     variants,
@@ -28,14 +28,16 @@ from tilejit.lowering.codegen.tiles.stored import SplitRows, Stored, Tail
 from tilejit.lowering.llvmir.builder import Variable
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
+from tilejit.lowering.schedule.cost import (
+    CHEAP,
+    is_too_large_to_fuse,
+    is_worth_a_buffer,
+    vector_bits,
+)
+from tilejit.lowering.target.machine import LINE
 
-CHEAP = 6  # computing this much again costs no more than a store and a load
 _HALF_VECTOR = 32  # bytes
 _INTERLEAVED_BITS = 2  # of the rows that are read at once
-_TWICE_WITH_AVX2 = 80  # up to this cost, a trip takes as many elements as with AVX-512
-_LONG_CHAIN = 5  # ops. Each waits for the last, and the CPU cannot see as far as the next trip
-_LARGEST_COST = 400
-_LARGEST_DEPTH = 40
 
 
 def with_lanes(bits: int, positions: Sequence[int]) -> Index:
@@ -72,19 +74,6 @@ def loop_nest(
     ctx.work = before + (ctx.work - before + vectors * sum(t.cost for t in tiles) << len(positions))
 
 
-def vector_bits(ctx: Context, tile: Tile, adjacent: int, widest: int = 2) -> int:
-    """How many bits go across lanes: a register's worth, or several if the work is light."""
-    register = log2(ctx.b.machine.lanes)
-    several = register + log2(widest if tile.cost <= 24 else widest // 2 or 1)
-    if widest == 2 and ctx.b.machine.vector_bytes == 32:
-        several += tile.cost <= _TWICE_WITH_AVX2
-        if tile.depth >= _LONG_CHAIN and tile.cost <= 2 * _TWICE_WITH_AVX2:
-            several = register + 2
-    elif widest == 2 and ctx.b.machine.tuning.halves_vectors and tile.cost <= 2 * _TWICE_WITH_AVX2:
-        several = register + 2
-    return max(register, min(several, adjacent))
-
-
 def transposed_bits(ctx: Context, tile: Tile, across: Sequence[int]) -> list[int]:
     """The bits that are adjacent in a leaf that lanes on `across` would read with a stride."""
     for leaf, strides in leaf_strides(tile):
@@ -102,7 +91,7 @@ def is_transposed(ctx: Context, tile: Tile) -> bool:
 
 
 def _long_rows(tile: Tile, destination: Stored) -> SplitRows | None:
-    """The one matrix that a light loop reads from the caller's memory, if it writes none there."""
+    """The one matrix that a cheap loop reads from the caller's memory, if it writes none there."""
     everywhere = lane_bits(tile.bits)
     leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
     found = [leaf for leaf, index in leaves if isinstance(leaf, SplitRows) and index == everywhere]
@@ -127,7 +116,7 @@ def write(
         tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
         jam = transposed_bits(ctx, tile, across)
     if not jam or tile.cost > 3 * CHEAP:
-        jam, across = [], order[: vector_bits(ctx, tile, len(adjacent), widest)]
+        jam, across = [], order[: vector_bits(ctx.b.machine, tile, len(adjacent), widest)]
     rest = [position for position in order if position not in across and position not in jam]
     start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
     work = (tile.cost + 1) * lanes << len(jam)
@@ -149,7 +138,8 @@ def write(
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    if not jam and order == sorted(order) and (rows := _long_rows(tile, destination)):
+    rows = None if jam or order != sorted(order) else _long_rows(tile, destination)
+    if rows and ctx.takes("interleave-rows"):
         _write_interleaved(ctx, tile, destination, rows)
         return None
     with loop_nest(ctx, start, rest, [tile, destination], jam) as index:
@@ -162,17 +152,15 @@ def write(
 
 def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: SplitRows) -> None:
     """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
-    ctx.b.note("interleave-rows")
-    across = min(log2(LINE // rows.element.bytes), vector_bits(ctx, tile, rows.row_bits))
+    across = min(log2(LINE // rows.element.bytes), vector_bits(ctx.b.machine, tile, rows.row_bits))
     lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
     start = with_lanes(tile.bits, range(across))
     rest = [position for position in range(across, tile.bits) if position not in together]
-    ahead, cache = ctx.b.machine.tuning.ahead_in(1 << _INTERLEAVED_BITS)
     with loop_nest(ctx, start, rest, [tile, destination], together) as index:
         ctx.prefetcher.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
         # All the loads first, so that their misses overlap.
         for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
-            ctx.b.prefetch(rows.address(here).offset(ahead), locality=cache)
+            fetch_ahead(ctx.schedule.prefetch.four_rows, rows.address(here))
             destination.put(here, value)
             ctx.work += 4
 
@@ -228,19 +216,12 @@ def row_major(ctx: Context, tile: Tile) -> Tile:
 
 def define(ctx: Context, value: Value, tile: Tile) -> None:
     """Bind a value to a lazy tile, or to a buffer where that is the better choice."""
+    repeats, home = tile.depends != (1 << tile.bits) - 1, ctx.destinations.get(value)
     if not tile.depends:
         tile = Uniform(tile.first(), tile.element, tile.bits)
     elif not ctx.is_lazy and (
-        tile.cost > _LARGEST_COST or tile.depth > _LARGEST_DEPTH or _worth_keeping(ctx, value, tile)
+        is_too_large_to_fuse(tile)
+        or (is_computed(tile) and is_worth_a_buffer(ctx.uses, value, tile, repeats, bool(home)))
     ):
-        tile = materialize(ctx, tile, ctx.destinations.get(value))
+        tile = materialize(ctx, tile, home)
     ctx.values[value] = tile
-
-
-def _worth_keeping(ctx: Context, value: Value, tile: Tile) -> bool:
-    if not is_computed(tile) or value in ctx.plan.addresses:
-        return False
-    repeated = tile.depends != (1 << tile.bits) - 1
-    if repeated or any(user.name == "broadcast" for user in ctx.plan.users[value]):
-        return True
-    return ctx.plan.is_reused(value) and (tile.cost > CHEAP or value in ctx.destinations)

@@ -1,8 +1,8 @@
-"""Prefetches the tile that each load or store will touch next, during whichever loop has time.
+"""All prefetching. A site names its pattern of access, and the schedule says what to do about it.
 
-A site's next address is guessed from its last few, which covers a loop's next step and the next
-block alike. Loops offer themselves as they are written. When the kernel is complete, each site's
-prefetches are spread through the busiest loop near it, so that memory works while the core does.
+A load's or a store's next address is guessed from its last few, which covers a loop's next step and
+the next block alike. Loops offer themselves as they are written. When the kernel is complete, each
+site's prefetches are spread through the busiest loop near it, so memory works while the core does.
 """
 
 from __future__ import annotations
@@ -10,33 +10,47 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tilejit.lowering.codegen.tiles.index import Index, Linear, doubling, log2, scalar_offset
+from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import log2
+from tilejit.lowering.codegen.tiles.boxes import Box
+from tilejit.lowering.codegen.tiles.index import Index, Linear, doubling, scalar_offset
+from tilejit.lowering.codegen.tiles.stored import SplitRows
 from tilejit.lowering.llvmir.builder import Builder, Variable
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.target.tuning import L2
+from tilejit.lowering.remarks import Remarks
+from tilejit.lowering.target.machine import LINE
+from tilejit.lowering.target.tuning import Prefetch, Prefetching
 
-if TYPE_CHECKING:
-    from tilejit.lowering.codegen.memory.boxes import Box
-    from tilejit.lowering.codegen.tiles.stored import SplitRows
-
-_LINE = 64
-_SMALLEST, _LARGEST = 256, 256 << 10  # bytes in a tile; a larger one would push itself out of L2
+_SMALLEST = 256  # bytes in a tile
 SMALLEST_ROW = 2048  # the CPU follows shorter steps by itself
-_DISTANCE = 4096  # bytes ahead, at least
 _FEW_ROWS = 8
 _MOST_PER_TRIP = 32
 _LOOPS_CONSIDERED = 16
 
 
+def fetch(policy: Prefetch, start: V, size: int = 1, write: bool = False) -> None:
+    """The lines that these bytes start in."""
+    b = start.b
+    for offset in range(0, size if policy else 0, LINE):
+        kinds = map(b.i32, (write, 4 - policy.cache, 1))
+        b.call("llvm.prefetch.p0", "void", [start.offset(offset), *kinds])
+
+
+def fetch_ahead(policy: Prefetch, here: V) -> None:
+    if policy:
+        fetch(policy, here.offset(policy.distance))
+
+
 class Stream(NamedTuple):
+    op: Op | None
     ahead: Variable
     step: Variable | None  # to a single row's successor
     row_stride: Variable
     row_lines: int
     lines: int
-    locality: int
+    policy: Prefetch
     start: V  # of the tile itself
     is_plain: bool  # it moves along a few long rows, in order
 
@@ -51,8 +65,9 @@ class Host(NamedTuple):
 
 
 class Prefetcher:
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, policies: Prefetching) -> None:
+        self.b, self.policies = b, policies
+        self._largest = b.machine.caches.l2 // 2  # a larger tile would push itself out
         self.scope: Hashable = None  # loops and sites in one scope run equally often
         self._streams: dict[Hashable, list[tuple[int, Stream]]] = defaultdict(list)
         self._hosts: dict[Hashable, list[Host]] = defaultdict(list)
@@ -70,6 +85,7 @@ class Prefetcher:
 
     def visit(
         self,
+        op: Op | None,
         box: Box,
         starts_rows: V | None = None,
         wanted: V | None = None,
@@ -86,27 +102,32 @@ class Prefetcher:
         """
         b, size, axes = self.b, box.element.bytes, box.axes
         row_bytes, rows = axes[0].size * size, axes[1].size if len(axes) > 1 else 1
-        row_lines = max(1, row_bytes // _LINE)
-        total = rows * row_lines * _LINE
+        row_lines = max(1, row_bytes // LINE)
+        total = rows * row_lines * LINE
         row_lines = max(1, row_lines * len(quarters) // 4)
         smallest = _SMALLEST if rows > 1 or following is not None else SMALLEST_ROW
-        adjacent = axes[0].stride.known in (size, None)
-        if not smallest <= total <= _LARGEST or len(axes) > 2 or not adjacent:
+        adjacent, policies = axes[0].stride.known in (size, None), self.policies
+        if not policies.next_tile:
+            return None
+        if not smallest <= total <= self._largest or len(axes) > 2 or not adjacent:
             return None
         names = "last", "last_step", "step", "ahead", "row_stride"
         last, last_step, step, ahead, row_stride = map(self.lasting, names)
         # Only a step that repeats is believed, so that random rows fetch nothing useless.
         latest = box.origin - last.get()
         likely = latest.eq(last_step.get()).select(latest, step.get())
-        start = box.origin + likely * max(1, max(_DISTANCE, b.machine.tuning.in_flight) // total)
+        start = box.origin + likely * max(1, policies.next_tile.distance // total)
         stride = axes[-1].stride.value(b)
         if following is not None:
             start = following
-        elif starts_rows is not None and row_bytes >= _LINE:
+        elif starts_rows is not None and row_bytes >= LINE:
             if 1 < rows <= _FEW_ROWS:  # so that the CPU's own prefetchers start sooner
                 with b.when(starts_rows):
                     for row in range(rows, 2 * rows):
-                        b.prefetch((box.origin + stride * row).cast("inttoptr", "ptr"), locality=L2)
+                        fetch(
+                            policies.distant_rows,
+                            (box.origin + stride * row).cast("inttoptr", "ptr"),
+                        )
             in_order, place = self._next_band(box.origin, last.get(), starts_rows, row_bytes, rows)
             start, stride = in_order.select(place, start), in_order.select(row_bytes, stride)
         for variable, value in ((last, box.origin), (last_step, latest), (step, likely)):
@@ -118,12 +139,13 @@ class Prefetcher:
         # Rows far apart share the L1 cache's sets.
         near = (starts_rows is not None or rows <= _FEW_ROWS) and len(quarters) == 4
         stream = Stream(
+            op,
             ahead,
             step if rows == 1 and following is None else None,
             row_stride,
             row_lines,
             rows * row_lines,
-            b.machine.tuning.best_cache if near else L2,
+            policies.next_tile if near else policies.distant_rows,
             box.origin.cast("inttoptr", "ptr"),
             is_plain and following is None and starts_rows is None,
         )
@@ -139,7 +161,7 @@ class Prefetcher:
         with self.b.when(is_first | (origin - last).ne(row_bytes)):
             moved, covered = origin - band.get(), (last - band.get() + row_bytes) * rows
             whole = (moved > 0) & (moved <= covered) if rows > 1 else moved.eq(jump.get())
-            usable.set((whole & covered.compare("ule", _LARGEST)).resize("i64"))
+            usable.set((whole & covered.compare("ule", self._largest)).resize("i64"))
             band.set(origin)
             jump.set(moved)
         return usable.get().ne(0), band.get() + jump.get() + (origin - band.get()) * rows
@@ -153,7 +175,7 @@ class Prefetcher:
         self._hosts[self.scope].append(Host(len(self.b.lines), trip, work << len(trip), start))
         self.b.do("")
 
-    def emit(self) -> None:
+    def emit(self, remarks: Remarks) -> None:
         for scope, streams in self._streams.items():
             carried: dict[int, int] = defaultdict(int)
             for position, stream in streams:
@@ -167,7 +189,7 @@ class Prefetcher:
                     )
                     if self._is_needless(stream, host, len(near)):
                         continue
-                    self.b.note("prefetch")
+                    remarks.applied("prefetch", stream.op)
                     carried[host.line] += stream.lines
                     with self.b.inserting(host.line):
                         self._prefetch(stream, host, len(near) > 1 and host is near[-1])
@@ -175,13 +197,13 @@ class Prefetcher:
     def _is_needless(self, stream: Stream, host: Host, loops: int) -> bool:
         """Where the CPU keeps up by itself, prefetches only get in its way."""
         is_like_a_copy = stream.is_plain and loops == 1
-        is_followed = is_like_a_copy and self.b.machine.tuning.follows_copies
+        is_followed = is_like_a_copy and not self.policies.copy
         return is_followed or host.followed is stream.start
 
     def _prefetch(self, stream: Stream, host: Host, is_late: bool) -> None:
         """The low bits of a line's number are unrolled, and the rest are the trip's high bits."""
         b, bits, row_bits = self.b, log2(stream.lines), log2(stream.row_lines)
-        strides = doubling(Linear.of(_LINE), row_bits)
+        strides = doubling(Linear.of(LINE), row_bits)
         strides += doubling(Linear.of(stream.row_stride.get()), bits - row_bits)
         unrolled = max(0, bits - len(host.trip))
         trip = host.trip[len(host.trip) - bits + unrolled :]
@@ -192,4 +214,4 @@ class Prefetcher:
         for stride in strides[:unrolled]:
             offsets += [offset + stride for offset in offsets]
         for offset in offsets:
-            b.prefetch(start.offset(offset.value(b)), locality=stream.locality)
+            fetch(stream.policy, start.offset(offset.value(b)))

@@ -1,16 +1,16 @@
-"""Loops along is_split rows, which run from cut to cut so that no trip has to choose a side."""
+"""Index-set splitting: loops along split rows run from cut to cut, so no trip chooses a side."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.tiles.index import (
     Bit,
     Index,
     bits_of_value,
     lane_bits,
-    log2,
     placed,
     variants,
 )
@@ -31,7 +31,7 @@ def _split_along(
                 isinstance(leaf, SplitRows)
                 and 0 <= (trip := leaf.row_bits - len(marks)) <= CUT_BITS
             ):
-                lanes = sum(bit.source is not None for bit in at[:trip])  # the rest are jam
+                lanes = sum(bit.source is not None for bit in at[:trip])  # the rest are jammed
                 is_run = at[:lanes] == lane_bits(lanes) and at[trip : leaf.row_bits] == marks
                 if is_run and set(marks).isdisjoint(at[leaf.row_bits :]):
                     yield leaf, at
@@ -42,7 +42,7 @@ def count_along(
     b: Builder, index: Index, positions: Sequence[int], tiles: Sequence[Tile],
     stop: V | int, start: V | int = 0, jam: Sequence[int] = (),
 ) -> Iterator[Index]:  # fmt: skip
-    """One loop over the bits at `positions`. Its body takes each value of those `jam`."""
+    """One loop over the bits at `positions`. Its body takes each value of those at `jam`."""
     width, places = len(positions), variants(index, jam) if positions else []
     rows = [row for place in places for row in _split_along(place, positions, tiles)]
     if not rows:

@@ -1,4 +1,4 @@
-"""The matrix kernel on AMX, whose registers each hold a matrix of up to 16 rows of 64 bytes.
+"""The microkernel on AMX, whose registers each hold a matrix of up to 16 rows of 64 bytes.
 
 Four of them hold a block of sums, two its rows of A, and two its columns of B. They are set up and
 released in each call, so other libraries in the thread find them unused.
@@ -10,13 +10,12 @@ import itertools
 import struct
 from collections.abc import Callable
 
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import Call, Pair, Shape
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.ir.shapes import log2
+from tilejit.lowering.codegen.core.prefetch import fetch
+from tilejit.lowering.codegen.gemm.shape import Call, Pair, Shape
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import narrow
-from tilejit.lowering.target.tuning import L2
 
 _ROWS = 16
 _FIRST_A, _FIRST_B = 4, 6  # the sums come before them
@@ -118,10 +117,10 @@ class _Kernel:
         a_stride, b_stride = pair["a_stride"], b.i64(shape.strip * shape.size)
         a = [pair["a"].offset((self.row + i * self.rows) * a_stride) for i in range(2)]
         strip = pair["b"].offset(self.column * (shape.k * shape.size))
-        fetch = self.fetcher(number) if shape.in_k_loop else None
+        fetch_far = self.fetcher(number) if shape.in_k_loop else None
         with b.loop(end, start, shape.chunk) as top:
-            if fetch:
-                fetch(top)
+            if fetch_far:
+                fetch_far(top)
             for i, j in self.sums:
                 if j == 0:
                     self.do("tileloadd64", _FIRST_A + i, a[i].offset(top, "i32"), a_stride)
@@ -142,7 +141,9 @@ class _Kernel:
 
         def prefetch(top: V) -> None:
             for i in range(rows):
-                b.prefetch(a.offset(top, "i32").offset(pair["a_stride"] * i), locality=L2)
+                fetch(
+                    shape.prefetch.next_operands, a.offset(top, "i32").offset(pair["a_stride"] * i)
+                )
             with b.when(self.is_done & (top < 4 * shape.chunk) & (number + 1).eq(self.last)):
                 self.fetch_result(top)
 
@@ -153,5 +154,5 @@ class _Kernel:
         rows = max(1, self.height // 4)
         start = self.result.offset((top >> log2(shape.chunk)) * rows * call.pitch)
         for i in range(rows):
-            for offset in range(0, shape.strip * self.result_size, LINE):
-                self.b.prefetch(start.offset(call.pitch * i).offset(offset), True, L2)
+            size = shape.strip * self.result_size
+            fetch(shape.prefetch.next_operands, start.offset(call.pitch * i), size, write=True)

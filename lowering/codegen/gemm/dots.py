@@ -1,95 +1,54 @@
 """Instructions that multiply several narrow pairs in each 32-bit lane, and when they are exact.
 
 Those for integers wrap where `mmai` saturates, and those for bf16 take subnormal numbers as zero.
-A `ExactnessGuard` watches a product's operands. From the first pair on which either could matter, the
-slow form of the same step takes over.
+A guard watches a product's operands. From the first pair on which either could matter, the slow
+path takes over.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Op
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V, bits_of
 from tilejit.lowering.numerics.convert import widen
-from tilejit.lowering.passes.unroll_k import SHALLOWEST
-from tilejit.lowering.target.machine import Machine
+from tilejit.lowering.target.products import Dot
 
-EXPONENT_BYTES = 64  # after a packed bf16 tile, for the note on it
-_FITS_BF16 = (t.BF16, t.E4M3, t.E5M2)
+EXPONENT_BYTES = 64  # after a packed bf16 tile, for its least exponent
 # With these biased exponents, each sum is a multiple of the smallest normal f32, 2^-126.
 _LEAST_EXPONENT_SUM, _LEAST_ACCUMULATOR_EXPONENT = 2 * (127 + 7) - 126, 127 + 23 - 126
 _LARGEST_I32 = (1 << 31) - 1
 
 
-class Dot(NamedTuple):
-    kind: str  # of the sums, and of the packed words
-    a_signed: bool = False
-    b_signed: bool = False
-    # VNNI takes one signed operand and one unsigned. If ours are alike, A is moved by 128.
-    moves_a: bool = False
-    # Without VNNI, bytes are widened to 16 bits, each as signed or not, and go two to a word.
-    widens: bool = False
-    amx: str = ""  # the instruction, if it is AMX's. Then `add` is only for the slow form
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "float"
-
-    @property
-    def group(self) -> int:
-        """How many elements along K share a word."""
-        return 2 if self.is_float or self.widens else 4
-
-    def operands(self, lhs: Tile, rhs: Tile) -> tuple[Tile, Tile]:
-        if self.is_float:
-            return _as_bf16(lhs), _as_bf16(rhs)
-        if self.widens:
-            return _as_i16(lhs, self.a_signed), _as_i16(rhs, self.b_signed)
-        return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if self.moves_a else lhs, rhs
-
-    def add(self, total: V, a: V, b: V, slow: bool) -> V:
-        """`total` plus the products of the elements in each word of `a` and `b`."""
-        if self.is_float and slow:
-            for x, y in zip(halves(a)[::-1], halves(b)[::-1], strict=True):
-                total = x.intrinsic("fmuladd", y, total)
-            return total
-        if self.amx:
-            for x, y in zip(_bytes(a, self.a_signed), _bytes(b, self.b_signed), strict=True):
-                total += _dot_of_i16(x, y)
-            return total
-        if self.widens:
-            return total + _dot_of_i16(a.bitcast("i16"), b.bitcast("i16"))
-        if self.is_float:
-            name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
-        else:
-            name, args = "avx512.vpdpbusd", [a, b] if self.b_signed else [b, a]
-        callee = f"llvm.x86.{name}.{32 * total.lanes}"
-        return total.b.call(callee, self.kind, [total, *args], total.lanes, pure=True)
+def dot_operands(dot: Dot, lhs: Tile, rhs: Tile) -> tuple[Tile, Tile]:
+    if dot.is_float:
+        return _as_bf16(lhs), _as_bf16(rhs)
+    if dot.widens:
+        return _as_i16(lhs, dot.a_signed), _as_i16(rhs, dot.b_signed)
+    return Map(lambda value: value ^ 0x80, t.I8, [lhs]) if dot.moves_a else lhs, rhs
 
 
-def dot_for(machine: Machine, op: Op) -> Dot | None:
-    lhs, dot = op["lhs"], None
-    # Shallower steps are never merged, so merging moves no product into AMX's order.
-    on_amx = machine.has_amx and lhs.shape[-1] >= SHALLOWEST
-    if op.name == "mmai" and (machine.multiplies_bytes or machine.vector_bytes >= 32):
-        a_signed, b_signed = (op.attrs[f"signedness_{side}"] == "signed" for side in ("lhs", "rhs"))
-        if on_amx:
-            dot = Dot("i32", a_signed, b_signed, amx=f"tdpb{'us'[a_signed]}{'us'[b_signed]}d")
-        elif machine.multiplies_bytes:
-            dot = Dot("i32", a_signed, b_signed, moves_a=a_signed == b_signed)
-        else:
-            dot = Dot("i32", a_signed, b_signed, widens=True)
-    elif op.name == "mmaf" and (on_amx or machine.multiplies_bf16) and lhs.element in _FITS_BF16:
-        dot = Dot("float", amx="tdpbf16ps" * on_amx)
-    # One op's own sum must fit in 32 bits.
-    fits = dot and dot.group <= lhs.shape[-1] <= 1 << 15 and op["rhs"].shape[-1] >= machine.lanes
-    return dot if fits else None
+def add_dots(dot: Dot, total: V, a: V, b: V, slow: bool) -> V:
+    """`total` plus the products of the elements in each word of `a` and `b`."""
+    if dot.is_float and slow:
+        for x, y in zip(halves(a)[::-1], halves(b)[::-1], strict=True):
+            total = x.intrinsic("fmuladd", y, total)
+        return total
+    if dot.amx:
+        for x, y in zip(_bytes(a, dot.a_signed), _bytes(b, dot.b_signed), strict=True):
+            total += _dot_of_i16(x, y)
+        return total
+    if dot.widens:
+        return total + _dot_of_i16(a.bitcast("i16"), b.bitcast("i16"))
+    if dot.is_float:
+        name, args = "avx512bf16.dpbf16ps", [a.bitcast("bfloat"), b.bitcast("bfloat")]
+    else:
+        name, args = "avx512.vpdpbusd", [a, b] if dot.b_signed else [b, a]
+    callee = f"llvm.x86.{name}.{32 * total.lanes}"
+    return total.b.call(callee, dot.kind, [total, *args], total.lanes, pure=True)
 
 
 def _as_bf16(tile: Tile) -> Tile:
@@ -154,16 +113,16 @@ def least_exponent(tile: V, row_bytes: int, rows: int = 1, stride: V | int = 0) 
 class ExactnessGuard:
     """Counts the pairs at the head of a list that the quick instruction gets exactly right."""
 
-    def __init__(self, b: Builder, dot: Dot, initial: Stored | None) -> None:
+    def __init__(self, b: Builder, dot: Dot, initial: Stored | None, is_slow: bool) -> None:
         self.dot, self.quick = dot, b.variable(b.i64(0), "quick")
-        room = b.i64(_LARGEST_I32)
-        if initial:
+        room = b.i64(-1 if is_slow else _LARGEST_I32)
+        if initial and not is_slow:
             room = _least(initial.touch(), 4 << initial.bits, "i32", dot.is_float)
-        # Below zero from the first pair that needs care.
+        # Below zero from the first pair that needs the slow path.
         self.room = b.variable(room - _LEAST_ACCUMULATOR_EXPONENT * dot.is_float, "room")
 
     def admit(self, a: V, b: V, k: int) -> None:
-        """Count in a pair of depth `k`. For floats, `a` and `b` are the notes on its tiles."""
+        """Count in a pair of depth `k`. For floats, `a` and `b` are its tiles' least exponents."""
         if self.dot.is_float:
             safe = a.ne(0) & b.ne(0) & (a + b >= _LEAST_EXPONENT_SUM)
             room = safe.select(self.room.get(), -1)

@@ -1,12 +1,13 @@
-"""Finds the margins of a product by itself that need no multiplying, as at attention's edges."""
+"""Finds the edges of a lone product that need no multiplying, as in attention."""
 
 from __future__ import annotations
 
 from tilejit.ir.nodes import Op
 from tilejit.lowering.abi import Record
+from tilejit.lowering.analysis.axis_classes import axis_classes
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.gemm.packing import Operand
-from tilejit.lowering.codegen.gemm.products import Shape
+from tilejit.lowering.codegen.gemm.shape import Shape
 from tilejit.lowering.codegen.memory.views import length_from
 from tilejit.lowering.llvmir.builder import Builder, largest
 from tilejit.lowering.llvmir.values import V
@@ -35,14 +36,14 @@ def _kept_length(ctx: Context, product: Op, axis: int) -> V:
     """How many leading elements along an axis of the result can reach memory in this block."""
     result, lengths = product.result, []
     size = ctx.b.i64(result.shape[axis])
-    side = ctx.sides.get((result, axis))
+    side = ctx.kernel.derived(axis_classes).get((result, axis))
     if not side or len(side.stores) > _MOST_STORES:
         return size
     for op, along in side.stores:
         index = op.operands["index"][along]
-        is_outermost = ctx.plan.block_of[index] is ctx.plan.function.body
-        is_known = index.op in ctx.plan.hoisted or (is_outermost and index in ctx.values)
-        if not is_known or op["view"].op not in ctx.plan.hoisted:
+        is_outermost = ctx.uses.block_of[index] is ctx.kernel.function.body
+        is_known = index.op in ctx.hoisted or (is_outermost and index in ctx.values)
+        if not is_known or op["view"].op not in ctx.hoisted:
             return size
         lengths.append(length_from(ctx, op, along))
     return largest([ctx.b.i64(1), *lengths]).intrinsic("smin", size)

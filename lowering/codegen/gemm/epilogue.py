@@ -1,18 +1,18 @@
-"""Lets a long product put its finished sums straight into the array that the kernel stores them to.
+"""Lets a K loop put its finished sums straight into the array that the kernel stores them to.
 
 The cache misses of those stores then pass while the next sums are made. Where the sums have more to
-go through, the matrix kernel can at least fetch the lines that they will end in.
+go through, the microkernel can at least fetch the lines that they will end in.
 """
 
 from __future__ import annotations
 
 from tilejit.ir import types as t
+from tilejit.ir.match import is_block_invariant, is_plain_access
 from tilejit.ir.nodes import Op, Value
-from tilejit.lowering.analysis.uses import is_block_invariant, is_plain_access
+from tilejit.ir.shapes import axis_bits
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.gemm.products import Shape
+from tilejit.lowering.codegen.gemm.shape import Shape
 from tilejit.lowering.codegen.memory.access import Output
-from tilejit.lowering.codegen.tiles.index import axis_bits
 from tilejit.lowering.llvmir.values import V
 
 
@@ -25,10 +25,12 @@ class Epilogue:
         self._narrows_to = None if output.box.element is result.element else output.box.element
 
     def suited(self, shape: Shape) -> Shape:
-        if self._is_plain and not shape.apart:
+        if self.ctx.takes(
+            "epilogue", (self._is_plain and not shape.apart, "the sums go through more ops")
+        ):
             return shape._replace(has_epilogue=True, narrows_to=self._narrows_to)
-        # Other CPUs get these lines from the list of queue.
-        is_wanted = self._fits and self.ctx.b.machine.tuning.follows_products
+        # Other CPUs get these lines from the prefetch queue.
+        is_wanted = self._fits and bool(shape.prefetch.result)
         return shape._replace(fetched_size=self.output.box.element.bytes * is_wanted)
 
     def place(self, shape: Shape, sums: V, are_complete: V) -> tuple[V, V]:
@@ -46,12 +48,12 @@ class Epilogue:
 
 def _is_only_stored(ctx: Context, result: Value, store: Op) -> bool:
     """As it is or rounded to 16 bits, and before anything else can happen."""
-    plan, value = ctx.plan, result
-    while len(plan.users[value]) == 1 and _is_on_the_way(ctx, plan.users[value][0]):
-        value = plan.users[value][0].result
-    if plan.users[value] != [store] or not is_plain_access(store) or not result.op:
+    uses, value = ctx.uses, result
+    while len(uses.users[value]) == 1 and _is_on_the_way(ctx, uses.users[value][0]):
+        value = uses.users[value][0].result
+    if uses.users[value] != [store] or not is_plain_access(store) or not result.op:
         return False
-    between = plan.block_of[store].ops[plan.position[result.op] + 1 : plan.position[store]]
+    between = uses.block_of[store].ops[uses.position[result.op] + 1 : uses.position[store]]
     is_quiet = all(is_block_invariant(op) or op.name == "join_tokens" for op in between)
     return is_quiet and value in (store.optional("tile"), store.optional("value"))
 

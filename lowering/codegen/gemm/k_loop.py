@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tilejit.ir.nodes import Op, Value
+from tilejit.ir.shapes import axis_bits
 from tilejit.lowering import abi
-from tilejit.lowering.codegen.core.context import Context, Options
+from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import write
-from tilejit.lowering.codegen.gemm.dots import EXPONENT_BYTES, ExactnessGuard, dot_for
+from tilejit.lowering.codegen.gemm.dots import EXPONENT_BYTES, ExactnessGuard
 from tilejit.lowering.codegen.gemm.epilogue import Epilogue
 from tilejit.lowering.codegen.gemm.microkernel import multiply, spread
 from tilejit.lowering.codegen.gemm.operands import (
@@ -19,18 +20,16 @@ from tilejit.lowering.codegen.gemm.operands import (
 )
 from tilejit.lowering.codegen.gemm.packing import Operand
 from tilejit.lowering.codegen.gemm.prefetch_queue import PrefetchQueue
-from tilejit.lowering.codegen.gemm.products import PAIR, SHALLOW_DEPTH, Call, Shape
+from tilejit.lowering.codegen.gemm.shape import PAIR, Call, Shape
+from tilejit.lowering.codegen.gemm.skewed import may_skew
 from tilejit.lowering.codegen.memory.access import next_store
 from tilejit.lowering.codegen.tiles.arena import Buffer
-from tilejit.lowering.codegen.tiles.index import axis_bits
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.schedule.gemm import form_of
-from tilejit.lowering.target.machine import Machine
+from tilejit.lowering.target.products import FEW_ROWS
 
 _LONGEST_LIST = 512
 _WIDEST_ELEMENT = 8  # bytes, before it is converted
-_BATCH_BYTES = 512 << 10  # of tiles packed for one thread alone, which must stay in its L2 cache
 
 
 def _depth(shape: Shape, left: Operand, right: Operand) -> V:
@@ -43,59 +42,31 @@ def _depth(shape: Shape, left: Operand, right: Operand) -> V:
     )
 
 
-def may_be_long(machine: Machine, op: Op) -> bool:
-    """Integer sums that are made in floats are exact only for one op at a time."""
-    return op.name == "mmaf" or dot_for(machine, op) is not None
-
-
-def _may_be_deep(machine: Machine, options: Options, op: Op) -> bool:
-    """The kernel for a few rows cannot stop part of the way through a tile."""
-    may_be_skinny = options.short_arrays or min(op.result.shape[-2:]) <= abi.FEW_ROWS
-    return may_be_long(machine, op) and not may_be_skinny
-
-
-def _is_shallow(machine: Machine, options: Options, op: Op) -> bool:
-    """Whether it takes only as much of K at a time as keeps B in the L1 cache.
-
-    That pays if A is converted, and so packed. Short pieces of an A read in place come too slowly.
-    """
-    converts = op["lhs"].element.bytes < 4 and not dot_for(machine, op)
-    return converts and machine.tuning.keeps_strips_near and _may_be_deep(machine, options, op)
-
-
-def depth_for(machine: Machine, options: Options, op: Op) -> int:
-    """How much of K one trip of the product's loop may take; 0 to leave the loop as it is."""
-    if _is_shallow(machine, options, op):
-        return min(options.depth, SHALLOW_DEPTH)
-    return options.depth * _may_be_deep(machine, options, op)
-
-
 class KLoop:
     """An accumulator that a loop only multiplies into. Each trip just lists its operands."""
 
     def __init__(self, ctx: Context, op: Op, initial: Tile, result: Value) -> None:
         b, element = ctx.b, op.result.element
         self.ctx, self.op = ctx, op
-        b.note("k-loop")
-        self.form = form_of(ctx, op, in_k_loop=True)
-        self.is_shallow = _is_shallow(b.machine, ctx.options, op) and not self.form.transposed_rows
-        shape = shape_of(ctx, op, element, self.form)._replace(is_shallow=self.is_shallow)
+        self.gemm = gemm = ctx.schedule.gemms[op]
+        shape = shape_of(ctx, op, element, gemm)
         m, n, k = shape.m, shape.n, shape.k
         # After packing this many pairs, multiply them, and meanwhile fetch the next ones' sources.
-        self.batch = max(1, min(shape.depth // 2, _BATCH_BYTES // (k * (m + n) * shape.size)))
-        hears_wishes = not (b.machine.tuning.follows_products or shape.on_amx)
-        self.queue, self.output = PrefetchQueue(ctx.arena, k, hears_wishes), next_store(ctx, op)
-        is_usual = not (self.form.swapped or self.form.transposed_rows) and m > abi.FEW_ROWS
+        # What a thread packs for itself alone must stay in its L2 cache.
+        self.batch = max(1, min(shape.depth // 2, shape.caches.l2 // (k * (m + n) * shape.size)))
+        is_used = bool(shape.prefetch.unpacked_tiles) and not shape.on_amx
+        self.queue, self.output = PrefetchQueue(ctx.arena, k, is_used), next_store(ctx, op)
+        is_usual = not (self.gemm.swapped or self.gemm.transposed_rows) and m > FEW_ROWS
         self.epilogue = Epilogue(ctx, result, self.output) if self.output and is_usual else None
         self.out = ctx.new_tile(element, initial.bits)
         self.fresh = b.variable(b.const("i1", is_zero(initial)), "fresh")
         if not is_zero(initial):
-            write(ctx, transposed(initial, m) if self.form.swapped else initial, self.out)
+            write(ctx, transposed(initial, m) if self.gemm.swapped else initial, self.out)
         self.guard = shape.dot and ExactnessGuard(
-            b, shape.dot, None if is_zero(initial) else self.out
+            b, shape.dot, None if is_zero(initial) else self.out, gemm.is_slow
         )
         self.pairs = ctx.arena.allocate(_LONGEST_LIST * PAIR.size, "pairs")
-        widest = _WIDEST_ELEMENT if self.form.transposed_rows else element.bytes
+        widest = _WIDEST_ELEMENT if self.gemm.transposed_rows else element.bytes
         sizes = (side * k * widest + EXPONENT_BYTES for side in (m, n))
         self.private = [ctx.arena.allocate(size * self.batch, "packed") for size in sizes]
         self.count, self.slots = b.variable(b.i64(0), "pairs"), b.variable(b.i64(0), "slots")
@@ -106,30 +77,32 @@ class KLoop:
         self.differing = [b.variable(b.i64(0 if is_zero(initial) else size)) for size in (m, n)]
         self.computed = [b.variable(b.i64(size)) for size in (m, n)]
         kept = [self._kept(result, bits) for bits in axis_bits(result.shape[-2:])]
-        self.kept = kept[::-1] if self.form.swapped else kept
+        self.kept = kept[::-1] if self.gemm.swapped else kept
 
     def _kept(self, result: Value, bits: range) -> V:
         """How many leading rows, or columns, the kernel goes on to store."""
         size = self.ctx.b.i64(1 << len(bits))
-        if self.output and self.ctx.plan.only_reaches(result, self.output.store):
+        if self.output and self.ctx.uses.only_reaches(result, self.output.store):
             for axis in self.output.box.axes:
                 if list(axis.bits) == list(bits):
                     return self.output.is_exact.select(axis.high.intrinsic("smax", 1), size)
         return size
 
     def add(self, lhs: Tile, rhs: Tile) -> None:
-        b, transposed_b = self.ctx.b, self.form.transposed_rows > 0
-        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.form, in_k_loop=True)
-        apart = self.op in self.ctx.plan.summed_apart
-        shape = shape._replace(in_k_loop=True, apart=apart, is_shallow=self.is_shallow)
-        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > abi.FEW_ROWS:
+        b, transposed_b = self.ctx.b, self.gemm.transposed_rows > 0
+        shape, left, right = operands_of(self.ctx, self.op, lhs, rhs, self.gemm)
+        shape = shape._replace(in_k_loop=True, apart=self.gemm.adds_apart)
+        if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
+        shape = shape._replace(skews=may_skew(b.machine, shape) and self.ctx.takes("skew-columns"))
         shape = self.epilogue.suited(shape) if self.epilogue else shape
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=transposed_b)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
             variable.set(variable.get().intrinsic("smax", extent))
-        may_be_skinny = right.row_stride is not None and self.ctx.options.short_arrays
-        skinny = (rows <= abi.FEW_ROWS) & may_be_skinny | (shape.m <= abi.FEW_ROWS)
+        may_be_skinny = right.row_stride is not None and self.gemm.may_have_few_rows
+        skinny = (rows <= FEW_ROWS) & may_be_skinny | (shape.m <= FEW_ROWS)
+        if not transposed_b and skinny.known != 0 and not self.ctx.takes("skinny-gemm"):
+            skinny = b.const("i1", 0)
         self.shapes = [shape] * (skinny.known != 1) + [shape.as_skinny()] * (skinny.known != 0)
         if transposed_b:
             skinny, self.shapes = b.const("i1", 1), [shape]
@@ -175,7 +148,7 @@ class KLoop:
 
     def _steps_left(self) -> V:
         """How many of the loop's own steps this trip takes."""
-        ctx, loop = self.ctx, self.ctx.plan.loop_of[self.op]
+        ctx, loop = self.ctx, self.ctx.uses.loop_of[self.op]
         if not loop or "steps" not in loop.attrs:
             return ctx.b.i64(1)
         left = ctx.integer(loop.inputs[1]) - ctx.integer(loop.regions[0].args[0])
@@ -230,4 +203,4 @@ class KLoop:
         b, (rows, columns) = self.ctx.b, (variable.get() for variable in self.computed)
         with b.when((rows < self.kept[0]) | (columns < self.kept[1]), rarely=True):
             spread(b, self.shapes[0], self.out.touch(), rows, columns)
-        return transposed(self.out, self.shapes[0].n) if self.form.swapped else self.out
+        return transposed(self.out, self.shapes[0].n) if self.gemm.swapped else self.out

@@ -11,25 +11,26 @@ import functools
 from collections.abc import Callable, Iterator
 
 from tilejit.ir import types as t
+from tilejit.ir.shapes import log2
 from tilejit.lowering import abi
+from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.gemm.amx import define_on_amx
 from tilejit.lowering.codegen.gemm.amx_order import Chunks
-from tilejit.lowering.codegen.gemm.dots import halves
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import PAIR, Call, Pair, Shape
+from tilejit.lowering.codegen.gemm.dots import add_dots, halves
+from tilejit.lowering.codegen.gemm.shape import PAIR, Call, Pair, Shape
 from tilejit.lowering.codegen.gemm.skinny import define_skinny
 from tilejit.lowering.codegen.gemm.skinny_transposed import define_skinny_transposed
-from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.llvmir.builder import Builder, Variable
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import narrow
+from tilejit.lowering.target.machine import LINE
 
 _EDGE_ROWS = 8
 _ROWS_FROM_AN_ADDRESS = 3  # x86 adds a stride, or twice that, for free
 
 
 def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> None:
-    """With a dot instruction, the pairs after the first `quick` need its slow form."""
+    """With a dot instruction, the pairs after the first `quick` need its slow path."""
     if quick is not None:
         multiply(b, shape, call._replace(length=quick))
         with b.when(quick < call.length, rarely=True):
@@ -37,11 +38,6 @@ def multiply(b: Builder, shape: Shape, call: Call, quick: V | None = None) -> No
             call = call._replace(pairs=rest, length=call.length - quick, fresh=old)
             multiply(b, shape.as_slow_path(), call)
         return
-
-    b.note("transposed-b" if shape.transposed_b else "skinny-gemm", shape.skinny)
-    b.note("amx" if shape.on_amx else "dot-instructions", shape.dot)
-    b.note("epilogue", shape.has_epilogue)
-    b.note("scaled-accumulator", shape.scaled)
 
     def define(name: str) -> None:
         parameters = {field: value.kind for field, value in call._asdict().items()}
@@ -128,7 +124,9 @@ class _Product:
 
     def step(self, total: V, a: V, b: V) -> V:
         dot = self.shape.dot
-        return dot.add(total, a, b, self.shape.slow) if dot else a.intrinsic("fmuladd", b, total)
+        return (
+            add_dots(dot, total, a, b, self.shape.slow) if dot else a.intrinsic("fmuladd", b, total)
+        )
 
     def block(self, row: V, rows: int, width: int) -> None:
         b, shape, kind, lanes = self.b, self.shape, self.shape.kind, self.shape.lanes
@@ -138,10 +136,10 @@ class _Product:
         sums = [b.variable(b.const(kind, 0, lanes), "sum") for _ in places]
         if shape.in_k_loop and shape.has_narrow_strips and rows == shape.rows and not shape.skinny:
             for i in range(rows, 2 * rows):  # the next block's sums
-                self.fetch(corner.offset(i * shape.n, kind), LINE, locality=3)
+                fetch(shape.prefetch.next_sums, corner.offset(i * shape.n, kind))
         for i in range(rows if shape.fetched_size else 0):
             line = self.call.result.offset(self.column * shape.fetched_size)
-            b.prefetch(line.offset((row + i) * self.call.pitch), locality=2)
+            fetch(shape.prefetch.result, line.offset((row + i) * self.call.pitch))
         is_new = self.call.fresh & (self.first | self.top).eq(0)
 
         def results() -> list[V]:
@@ -241,8 +239,8 @@ class _Product:
             for k in range(unroll):
                 b_row = b_here.offset(b_stride * k)
                 vectors = [b_row.offset(j * lanes, kind).load(kind, lanes) for j in range(width)]
-                if shape.streams_b and unroll > 1 and not b.machine.tuning.follows_strips:
-                    self.fetch(b_next.offset(row_bytes * k), row_bytes, locality=3)
+                if shape.streams_b and unroll > 1 and shape.prefetch.strip_of_b:
+                    fetch(shape.prefetch.strip_of_b, b_next.offset(row_bytes * k), row_bytes)
                 for i, a_row in enumerate(a_rows):
                     factor = a_row.offset(k, kind).load(kind).splat(lanes)
                     for j, vector in enumerate(vectors):
@@ -267,10 +265,6 @@ class _Product:
         bases = [a.offset(stride * i).offset(start, kind).frozen() for i in firsts]
         return [x.offset(stride * i) for x in bases for i in range(_ROWS_FROM_AN_ADDRESS)][:rows]
 
-    def fetch(self, start: V, size: int, locality: int = 2) -> None:
-        for offset in range(0, size, LINE):
-            self.b.prefetch(start.offset(offset), locality=locality)
-
     def next_pair_fetcher(self, number: V, stride: V) -> Callable[[V], None]:
         """Fetches the next B, which most likely lies below this one, a whole row at a time."""
         shape, is_last = self.shape, (number + 1).eq(self.call.length)
@@ -282,7 +276,11 @@ class _Product:
             done = self.column * (shape.k * shape.size) + trip * trip_bytes
             start = following.offset(done.op("udiv", row_bytes) * stride + (done & row_bytes - 1))
             for row in range(max(1, trip_bytes // row_bytes)):
-                self.fetch(start.offset(stride * row), min(row_bytes, trip_bytes))
+                fetch(
+                    shape.prefetch.next_operands,
+                    start.offset(stride * row),
+                    min(row_bytes, trip_bytes),
+                )
 
         return prefetch
 
@@ -300,21 +298,29 @@ class _Product:
         next_a, queue = a.offset(a_stride * shape.rows), self.queued.get()
         if shape.a_in_place and shape.n == shape.strip:  # then no earlier strip has brought A in
             for i in range(shape.rows):
-                self.fetch(next_a.offset(a_stride * i), min(shape.k * shape.size, 4 * LINE))
+                fetch(
+                    shape.prefetch.next_operands,
+                    next_a.offset(a_stride * i),
+                    min(shape.k * shape.size, 4 * LINE),
+                )
         moved = queue.offset(trips, "ptr")
         self.queued.set(moved.compare("ult", call.queue_end).select(moved, call.queue_end))
 
         def prefetch(trip: V) -> None:
-            self.fetch(strip.offset(trip * share), share)
-            if not self.b.machine.tuning.follows_products:
-                self.fetch(queue.offset(trip, "ptr").load("ptr"), LINE)
+            fetch(shape.prefetch.next_operands, strip.offset(trip * share), share)
+            if shape.prefetch.unpacked_tiles:
+                fetch(shape.prefetch.unpacked_tiles, queue.offset(trip, "ptr").load("ptr"))
             if not shape.a_in_place:  # the CPU fetches a line's neighbour by itself
-                self.fetch(next_a.offset(trip * (shape.rows * shape.unroll * shape.size)), LINE)
-            elif self.b.machine.tuning.awaits_rows_of_a:  # the trips along a line share the rows
+                fetch(
+                    shape.prefetch.next_operands,
+                    next_a.offset(trip * (shape.rows * shape.unroll * shape.size)),
+                    LINE,
+                )
+            elif shape.prefetch.rows_of_a:  # the trips along a line share the rows
                 size = shape.unroll * shape.size
                 line = next_a.offset(trip * size).offset((trip & LINE // size - 1) * a_stride)
                 for i in range(0, shape.rows, LINE // size):
-                    self.fetch(line.offset(a_stride * i), LINE)
+                    fetch(shape.prefetch.rows_of_a, line.offset(a_stride * i))
 
         return prefetch
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 
 from tilejit.ir import types as t
+from tilejit.ir.match import is_one_matrix
 from tilejit.ir.nodes import Op, Value
-from tilejit.lowering import abi
-from tilejit.lowering.analysis.uses import is_one_matrix
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_for
+from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_operands
 from tilejit.lowering.codegen.gemm.edges import has_edges, needed_depth, needed_sizes
 from tilejit.lowering.codegen.gemm.microkernel import multiply, spread
 from tilejit.lowering.codegen.gemm.operands import (
@@ -20,14 +20,15 @@ from tilejit.lowering.codegen.gemm.operands import (
     set_place,
     transposed,
 )
-from tilejit.lowering.codegen.gemm.products import PAIR, Call
-from tilejit.lowering.codegen.tiles.index import ZERO, bits_of_value, log2
+from tilejit.lowering.codegen.gemm.shape import PAIR, Call
+from tilejit.lowering.codegen.tiles.index import ZERO, bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, remap
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import narrow, widen
 from tilejit.lowering.numerics.elements import register_kind
-from tilejit.lowering.schedule.gemm import Form, form_of
+from tilejit.lowering.schedule.gemm import Gemm
+from tilejit.lowering.target.products import FEW_ROWS
 
 _EXACT_F32_DEPTH = 256  # so many products of two bytes add up exactly in f32
 
@@ -44,16 +45,17 @@ def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
 def _multiply_once(
     ctx: Context,
     op: Op,
-    form: Form,
+    gemm: Gemm,
     lhs: Tile,
     rhs: Tile,
     out: Stored,
     fresh: bool,
     scaled: tuple[Stored, Stored] | None,
 ) -> None:
-    b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, form)
-    height = shape.m if form.swapped else min(shape.m, op.attrs.get("kept_rows", shape.m))
-    if shape.m <= abi.FEW_ROWS and right.row_stride is not None and not shape.transposed_b:
+    b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, gemm)
+    height = shape.m if gemm.swapped else min(shape.m, op.attrs.get("kept_rows", shape.m))
+    is_skinny = shape.m <= FEW_ROWS and right.row_stride is not None and not shape.transposed_b
+    if is_skinny and ctx.takes("skinny-gemm"):
         shape = shape.as_skinny().with_all_registers(height)
     shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
@@ -63,15 +65,14 @@ def _multiply_once(
     set_place(pair, "b", right.place(in_place, False, buffers[1].touch()))
     pair["depth"] = shape.k
     sizes, nothing = (b.i64(height), b.i64(shape.n)), (b.const("ptr", 0),) * 2
-    if has_edges(shape) and not form.swapped:
-        b.note("edge-tiles")
+    if has_edges(shape) and not gemm.swapped and ctx.takes("edge-tiles"):
         sizes = needed_sizes(ctx, op, shape, left, right, fresh)
         pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
         shape = shape._replace(stops_early=depth.known is None)
     start, scales = (each.touch() for each in scaled or (out, out))
     pairs, ending = (pair.pointer, b.i64(1)), (out.touch(), b.i64(0))
     call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, start, scales, *ending)
-    guard = shape.dot and ExactnessGuard(b, shape.dot, None if fresh else out)
+    guard = shape.dot and ExactnessGuard(b, shape.dot, None if fresh else out, gemm.is_slow)
     if guard:
         admit(guard, left, right)
     multiply(b, shape, call, guard.take() if guard else None)
@@ -90,10 +91,11 @@ def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] |
         return None
     (m, n), attrs = op.result.shape[-2:], initial.attrs
     plain = attrs["rounding_mode"] == "nearest_even" and not attrs["flush_to_zero"]
-    if not plain or m <= abi.FEW_ROWS or initial.element is not t.F32:
+    if not plain or m <= FEW_ROWS or initial.element is not t.F32:
         return None
     for matrix, factors in (initial.operands, initial.operands[::-1]):
-        if isinstance(matrix, Stored) and matrix.is_dense and not factors.depends & n - 1:
+        fits = isinstance(matrix, Stored) and matrix.is_dense and not factors.depends & n - 1
+        if fits and isinstance(matrix, Stored) and ctx.takes("scaled-accumulator"):
             column = remap(factors, log2(m), [*(ZERO,) * log2(n), *range(log2(m))])
             return matrix, in_dense_buffer(ctx, column)
     return None
@@ -101,12 +103,13 @@ def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] |
 
 def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored) -> Tile:
     """`initial + lhs x rhs`, for each matrix of the batch. It may or may not be left in `out`."""
-    form, fresh = form_of(ctx, op, in_k_loop=False), initial is None or is_zero(initial)
-    scaled = None if initial is None or any(form) else _scaled_rows(ctx, op, initial)
-    if form.swapped:
+    gemm, fresh = ctx.schedule.gemms[op], initial is None or is_zero(initial)
+    is_plain = not (gemm.swapped or gemm.transposed_rows or gemm.dot)
+    scaled = None if initial is None or not is_plain else _scaled_rows(ctx, op, initial)
+    if gemm.swapped:
         out = ctx.new_tile(out.element, out.bits)
     if initial is not None and not fresh and not scaled:
-        write(ctx, transposed(initial, op.result.shape[-1]) if form.swapped else initial, out)
+        write(ctx, transposed(initial, op.result.shape[-1]) if gemm.swapped else initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
     with ctx.b.loop(batches) as batch:
@@ -116,10 +119,10 @@ def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, o
         )
         corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
         matrix = Stored(corner, out.element, out.strides[: out.bits - count], out.buffers)
-        _multiply_once(ctx, op, form, left, right, matrix, fresh, scaled)
+        _multiply_once(ctx, op, gemm, left, right, matrix, fresh, scaled)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
-    return transposed(out, op.result.shape[-2]) if form.swapped else out
+    return transposed(out, op.result.shape[-2]) if gemm.swapped else out
 
 
 def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
@@ -130,8 +133,8 @@ def _scratch(ctx: Context, element: t.Scalar, like: Value) -> Stored:
 def _mmaf(ctx: Context, op: Op) -> None:
     element = op.result.element
     wide = t.F64 if element is t.F64 else t.F32
-    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), form_of(ctx, op, op in ctx.frames).dot
-    lhs, rhs = dot.operands(lhs, rhs) if dot else (_as_float(lhs, wide), _as_float(rhs, wide))
+    lhs, rhs, dot = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), ctx.schedule.gemms[op].dot
+    lhs, rhs = dot_operands(dot, lhs, rhs) if dot else (_as_float(lhs, wide), _as_float(rhs, wide))
     if op in ctx.frames:
         ctx.frames[op].add(lhs, rhs)
         return
@@ -144,10 +147,10 @@ def _mmaf(ctx: Context, op: Op) -> None:
 
 @lowers("mmai")
 def _mmai(ctx: Context, op: Op) -> None:
-    if not (dot := dot_for(ctx.b.machine, op)):
+    if not (dot := ctx.schedule.gemms[op].dot):
         _mmai_in_floats(ctx, op)
         return
-    lhs, rhs = dot.operands(ctx.tile(op["lhs"]), ctx.tile(op["rhs"]))
+    lhs, rhs = dot_operands(dot, ctx.tile(op["lhs"]), ctx.tile(op["rhs"]))
     if op in ctx.frames:
         ctx.frames[op].add(lhs, rhs)
     else:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import log2
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_for
+from tilejit.lowering.codegen.gemm.dots import ExactnessGuard
 from tilejit.lowering.codegen.gemm.packing import Operand, Place
-from tilejit.lowering.codegen.gemm.products import Shape, TransposedB, shape_for
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.gemm.shape import Shape, TransposedB, shape_for
 from tilejit.lowering.codegen.tiles.lazy import Map, Remap, Tile, Uniform, remap
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
-from tilejit.lowering.schedule.gemm import Form
+from tilejit.lowering.schedule.gemm import Gemm
 
 _TRANSPOSED_COLUMNS = 16  # at a time, to hide the latency of a multiply-add
 _TRANSPOSED_CHAIN = 8  # columns that keep in step: the L1 cache may have no more ways
@@ -25,13 +25,14 @@ def is_zero(tile: Tile) -> bool:
     return isinstance(tile, Uniform) and tile.value.is_zero
 
 
-def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
-    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], form.dot
+def shape_of(ctx: Context, op: Op, element: t.Element, gemm: Gemm) -> Shape:
+    (m, k), n, dot = op["lhs"].shape[-2:], op["rhs"].shape[-1], gemm.dot
     kind, words = (dot.kind, k // dot.group) if dot else (register_kind(element), k)
-    m, n = (n, m) if form.swapped else (m, n)
-    loop = ctx.plan.loop_of[op]
+    m, n = (n, m) if gemm.swapped else (m, n)
+    loop = ctx.uses.loop_of[op]
     parts = loop.attrs.get("steps", 1) if loop else 1
-    shape = shape_for(ctx.b.machine, kind, m, n, words)._replace(dot=dot, parts=parts)
+    shape = shape_for(ctx.b.machine, ctx.schedule.prefetch, kind, m, n, words)
+    shape = shape._replace(dot=dot, parts=parts, is_shallow=gemm.is_shallow)
     if shape.on_amx:
         return shape._replace(vectors=min(shape.vectors, 2))
     takes_bytes = bool(dot and not dot.is_float)
@@ -41,21 +42,20 @@ def shape_of(ctx: Context, op: Op, element: t.Element, form: Form) -> Shape:
 
 
 def operands_of(
-    ctx: Context, op: Op, lhs: Tile, rhs: Tile, form: Form, in_k_loop: bool = False
+    ctx: Context, op: Op, lhs: Tile, rhs: Tile, gemm: Gemm
 ) -> tuple[Shape, Operand, Operand]:
-    shape, k, site = shape_of(ctx, op, lhs.element, form), op["lhs"].shape[-1], 2 * op.serial
-    if form.swapped:
-        ctx.b.note("swap-operands")
+    shape, k, site = shape_of(ctx, op, lhs.element, gemm), op["lhs"].shape[-1], 2 * op.serial
+    if gemm.swapped:
         lhs, rhs = transposed(rhs, shape.m), transposed(lhs, k)
     may_stay = (
-        in_k_loop and not shape.has_fast_dots
-    )  # slower dots have time to read A where it lies
+        gemm.in_k_loop and not shape.has_fast_dots
+    )  # slower ones have time to read A in place
     a = Operand(ctx, lhs, k, k, site, shape.dot, must_pack=bool(shape.dot) and not may_stay)
-    if rows := form.transposed_rows:  # B is taken as it lies, and not yet converted
+    if rows := gemm.transposed_rows:  # B is taken as it lies, and not yet converted
         source, conversions = _unconverted(rhs)
         b = Operand(ctx, transposed(source, shape.n), k, k, site + 1)
-        transposed_b = TransposedB(source.element, conversions, dot_for(ctx.b.machine, op))
-        if in_k_loop and shape.lanes > _TRANSPOSED_CHAIN:
+        transposed_b = TransposedB(source.element, conversions, gemm.rounds_as)
+        if gemm.in_k_loop and shape.lanes > _TRANSPOSED_CHAIN:
             shape = shape._replace(lanes=_TRANSPOSED_CHAIN)
         chains = max(1, min(shape.n, _TRANSPOSED_COLUMNS) // shape.lanes) if rows <= 2 else 1
         shape = shape._replace(transposed_b=transposed_b, rows=rows, vectors=chains, skinny=True)

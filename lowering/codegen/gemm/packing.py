@@ -5,26 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilejit.ir import types as t
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import materialize, write
 from tilejit.lowering.codegen.gemm import dots, pack_cache
-from tilejit.lowering.codegen.memory.boxes import Box, Loaded
-from tilejit.lowering.codegen.tiles.index import (
-    LANE,
-    Index,
-    Linear,
-    lane_bits,
-    lane_strides,
-    log2,
-    runs,
-)
+from tilejit.lowering.codegen.tiles.boxes import Box, Loaded
+from tilejit.lowering.codegen.tiles.index import LANE, Index, Linear, lane_bits, lane_strides, runs
 from tilejit.lowering.codegen.tiles.lazy import Map, Remap, Tile, is_computed
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import to_stored
+from tilejit.lowering.target.products import Dot
 
 Place = tuple[V, V, V]  # an address; the bytes to the next row; to the next strip, for each column
-_EXPONENT_SITES = 1 << 32  # tells the cache's note on a tile from its packed copy
+_EXPONENT_SITES = 1 << 32  # tells a tile's least exponent from its packed copy, in the cache
 
 
 class Operand:
@@ -35,7 +29,7 @@ class Operand:
 
     def __init__(
         self, ctx: Context, tile: Tile, columns: int, strip: int, site: int,
-        dot: dots.Dot | None = None, interleaved: int = 1, must_pack: bool = False,
+        dot: Dot | None = None, interleaved: int = 1, must_pack: bool = False,
     ) -> None:  # fmt: skip
         self.ctx, self.tile, self.site = ctx, tile, site
         self.column_bits, self.strip_bits, self.interleaved_bits = (
@@ -46,7 +40,7 @@ class Operand:
         self.step: V | None = None  # once packed: the likely bytes to the next tile
         self.size = tile.element.bytes << tile.bits
         self.has_exponent = bool(dot and dot.is_float)
-        self.exponent = ctx.b.variable(ctx.b.i64(0), "note")  # set once the tile has a place
+        self.exponent = ctx.b.variable(ctx.b.i64(0), "exponent")  # set once the tile has a place
         self.room = self.size + dots.EXPONENT_BYTES * self.has_exponent
         self.leaf, self.index, converted = _source(tile)
         # A function of one load's elements alone is named by where that load reads.
@@ -113,7 +107,7 @@ class Operand:
         self.stage()
         with self.ctx.prefetcher.within(self):
             if self.load and fetches_next:
-                self.step = self.ctx.prefetcher.visit(self.load.box)
+                self.step = self.ctx.prefetcher.visit(self.ctx.op, self.load.box)
             destination = Stored(pointer, tile.element, strides, ())
             if source := self._with_interleaved_rows_adjacent():
                 write(self.ctx, self._as_words(source), self._as_words(destination))
@@ -182,7 +176,7 @@ class Operand:
                     self.exponent.set(spot.load("i64"))
 
         def fill(packed: V) -> None:
-            self.pack(packed, not (lasting and b.machine.tuning.follows_products))
+            self.pack(packed, not lasting or bool(self.ctx.schedule.prefetch.unpacked_tiles))
             if after_packing:
                 after_packing(self)
 
@@ -201,9 +195,8 @@ class Operand:
         b, key = self.ctx.b, self._key()
         pointer = b.variable(private)
         ready, shared = b.variable(b.const("i1", 0)), b.variable(b.const("i1", 0))
-        if self.load and key and self.load.copied.known != 1:
+        if self.load and key and self.load.copied.known != 1 and self.ctx.takes("pack-cache"):
             self.ctx.uses_pack_cache = True
-            b.note("pack-cache")
             with b.when(~self.load.copied):
                 packed, filled = pack_cache.find(self.ctx.job, site, key, size, self.load.is_shared)
                 found = packed.cast("ptrtoint", "i64").ne(0)

@@ -1,31 +1,31 @@
-"""A list of cache lines that the matrix kernel fetches, one at a time, while it multiplies."""
+"""A list of cache lines that the microkernel fetches, one at a time, while it multiplies."""
 
 from __future__ import annotations
 
 import functools
 
-from tilejit.lowering.codegen.memory.boxes import Box
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.tiles.arena import Arena
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.tiles.boxes import Box
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.target.machine import LINE
 
-LINE = 64
 _CAPACITY = 8192
 _LANES = 8
 
 
 class PrefetchQueue:
-    def __init__(self, arena: Arena, overrun: int, are_heard: bool) -> None:
+    def __init__(self, arena: Arena, overrun: int, is_used: bool) -> None:
         """The kernel may read `overrun` entries past the end. Prefetching junk does no harm."""
         self.b, self.overrun = arena.b, overrun + -overrun % _LANES
-        self.are_heard = are_heard
+        self.is_used = is_used
         self.buffer = arena.allocate(8 * (_CAPACITY + self.overrun), "queue")
         self.count = self.b.variable(self.b.i64(0), "queue")
 
     def add(self, box: Box, origin: V) -> None:
         """The lines of a box like this one, at `origin`."""
-        if not self.are_heard:
+        if not self.is_used:
             return
         b, rows = self.b, box.axes[1].size if len(box.axes) == 2 else 1
         row_lines = min(max(1, box.axes[0].size * box.element.bytes // LINE), _CAPACITY // 2)
@@ -38,7 +38,7 @@ class PrefetchQueue:
         """The start and the end of the list, which is then empty again."""
         start = self.buffer.touch()
         end = start.offset(self.count.get(), "i64")
-        overrun = self.overrun * self.are_heard
+        overrun = self.overrun * self.is_used
         with self.b.loop(overrun, step=_LANES) as number:  # a line that is cached already
             end.offset(number, "i64").store(end.cast("ptrtoint", "i64").splat(_LANES))
         self.count.set(0)

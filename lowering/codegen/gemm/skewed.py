@@ -1,4 +1,4 @@
-"""The matrix kernel for one row and a transposed B whose columns lie whole pages apart.
+"""The microkernel for one row and a transposed B whose columns lie whole pages apart.
 
 Eight such columns in step fill a set of the L1 cache, and any other line then pushes one out. So
 they go in four groups of four, each a quarter of a page behind the last. Two groups share a vector,
@@ -8,12 +8,13 @@ in alternate lanes, so their factors come from a table of pairs. Each sum keeps 
 from __future__ import annotations
 
 from tilejit.ir import types as t
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import Call, Shape, TransposedB
-from tilejit.lowering.codegen.gemm.turning import PIECE_BYTES, across
+from tilejit.lowering.codegen.core.prefetch import fetch
+from tilejit.lowering.codegen.gemm.shape import Call, Shape, TransposedB
+from tilejit.lowering.codegen.gemm.transpose import PIECE_BYTES, across
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.target.tuning import L2
+from tilejit.lowering.target.machine import LINE, Machine
+from tilejit.lowering.target.tuning import Prefetch, Prefetching
 
 PAGE = 4096  # columns a multiple of this apart share the L1 cache's sets
 _GROUPS, _COLUMNS = 4, 4  # in each
@@ -23,13 +24,12 @@ _TRIP = PIECE_BYTES // 4
 _DEEPEST = 8192  # elements of K in the table
 
 
-def may_skew(b: Builder, shape: Shape, source: TransposedB) -> bool:
-    """Narrow elements take longer to turn than to fetch, and gain nothing."""
-    is_plain = (
-        source.element is t.F32 and not source.conversions and shape.in_k_loop and not shape.apart
-    )
+def may_skew(machine: Machine, shape: Shape) -> bool:
+    """Narrow elements take longer to transpose than to fetch, and gain nothing."""
+    source = shape.transposed_b
+    is_plain = source and source.element is t.F32 and not source.conversions and not shape.apart
     fits = (shape.rows, shape.lanes, shape.strip) == (1, _LANES, _GROUPS * _COLUMNS)
-    return b.machine.tuning.skews_columns and is_plain and fits and shape.k >= _LANES
+    return bool(machine.tuning.skews_columns and is_plain and fits and shape.k >= _LANES)
 
 
 def suits_skewing(b: Builder, shape: Shape, call: Call) -> V:
@@ -61,26 +61,22 @@ def add_skewed(b: Builder, shape: Shape, source: TransposedB, call: Call) -> Non
             steps.append((turn < group).select(depth, 0) + (turn - group) * _LAG)
             places.append(call.out.offset(column, "float"))
             starts.append(first["b"].offset(column * stride).offset(steps[-1], "float"))
-        _fetch_starts(first["b"].offset((leg + 1) * _COLUMNS * stride), stride)
+        _fetch_starts(shape.prefetch, first["b"].offset((leg + 1) * _COLUMNS * stride), stride)
         length = turn.eq(_GROUPS - 1).select(depth - (_GROUPS - 1) * _LAG, _LAG)
         factors = [table.offset(step, "double") for step in steps[::2]]
         sums = [place.load("float", _COLUMNS) for place in places]
-        sums = _take_leg(source, sums, starts, stride, factors, length)
+        sums = _take_leg(shape.prefetch.columns_of_b, source, sums, starts, stride, factors, length)
         for is_at_work, place, total in zip(at_work, places, sums, strict=True):
             with b.when(is_at_work):
                 place.store(total)
 
 
-def _ahead(b: Builder) -> tuple[int, int]:
-    return b.machine.tuning.ahead_in(_GROUPS * _COLUMNS)
-
-
-def _fetch_starts(corner: V, stride: V) -> None:
+def _fetch_starts(policies: Prefetching, corner: V, stride: V) -> None:
     """Of the group that moves next, for which its own prefetches come too late."""
     b = corner.b
-    with b.loop(_ahead(b)[0], step=LINE) as offset:
+    with b.loop(policies.columns_of_b.distance, step=LINE) as offset:
         for column in range(_COLUMNS):
-            b.prefetch(corner.offset(stride * column + offset), locality=L2)
+            fetch(policies.distant_rows, corner.offset(stride * column + offset))
 
 
 def _alternated(evens: V, odds: V) -> V:
@@ -98,7 +94,13 @@ def _pairs_of_factors(b: Builder, row: V, depth: V) -> V:
 
 
 def _take_leg(
-    source: TransposedB, sums: list[V], starts: list[V], stride: V, factors: list[V], length: V
+    policy: Prefetch,
+    source: TransposedB,
+    sums: list[V],
+    starts: list[V],
+    stride: V,
+    factors: list[V],
+    length: V,
 ) -> list[V]:
     """`sums` and `starts` are each group's, and `factors` each vector's."""
     b = stride.b
@@ -106,14 +108,13 @@ def _take_leg(
     # Frozen, or LLVM would keep a pointer for each column, and run out of registers.
     offsets = [b.i64(0), stride.frozen(), stride.frozen() * 2, (stride * 3).frozen()]
     bases = [b.variable(start) for start in starts]
-    distance, cache = _ahead(b)
     with b.loop(length, step=_TRIP) as step:
         # Four trips read a line of each column, so each fetches for a quarter of them.
-        ahead = (step.op("udiv", _TRIP) & 3) * stride + distance
+        ahead = (step.op("udiv", _TRIP) & 3) * stride + policy.distance
         for vector, (total, table) in enumerate(zip(totals, factors, strict=True)):
             groups = [base.get().frozen() for base in bases[2 * vector : 2 * vector + 2]]
             for group in groups:
-                b.prefetch(group.offset(ahead), locality=cache)
+                fetch(policy, group.offset(ahead))
             columns = (group.offset(offset) for offset in offsets for group in groups)
             pieces = [column.load("float", _TRIP) for column in columns]
             for k, terms in enumerate(across(pieces, source)):

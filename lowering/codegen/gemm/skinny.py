@@ -1,8 +1,9 @@
-"""The matrix kernel for a few rows. It reads B just once, where it lies, in long runs."""
+"""The microkernel for a few rows. It reads B just once, where it lies, in long runs."""
 
 from __future__ import annotations
 
-from tilejit.lowering.codegen.gemm.products import LONG_ROW_BYTES, Call, Shape
+from tilejit.lowering.codegen.core.prefetch import fetch_ahead
+from tilejit.lowering.codegen.gemm.shape import LONG_ROW_BYTES, Call, Shape
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 
@@ -17,10 +18,8 @@ def start_sums(b: Builder, shape: Shape, call: Call, rows: V) -> None:
 
 def define_skinny(b: Builder, shape: Shape) -> None:
     """Adds a few long rows of B at a time to each row of the sums, which stay in memory."""
-    tuning = b.machine.tuning
-    vectors = 1 if tuning.reads_rows_in_turn else shape.vectors
+    vectors = 1 if b.machine.tuning.reads_b_by_lines else shape.vectors
     width = vectors * shape.lanes
-    ahead, cache = tuning.ahead_in(2 * _JAM)
     call, kind, lanes, jam = Call(*b.args), shape.kind, shape.lanes, min(_JAM, shape.k)
     start_sums(b, shape, call, call.rows)
     # Several rows share each piece of B while it is in the L1 cache.
@@ -44,8 +43,7 @@ def define_skinny(b: Builder, shape: Shape) -> None:
                 sums = place.load(kind, width)
                 for k, factor in enumerate(factors):
                     start = strip.offset(inset, kind).offset(pair["b_stride"] * k)
-                    if tuning.in_flight:
-                        b.prefetch(start.offset(ahead), locality=cache)
+                    fetch_ahead(shape.prefetch.rows_of_b, start)
                     b_row = start.load(kind, width)
                     sums = b.concatenate([factor] * vectors).intrinsic("fmuladd", b_row, sums)
                 place.store(sums)

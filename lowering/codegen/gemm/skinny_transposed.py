@@ -1,4 +1,4 @@
-"""The matrix kernel for a few rows and a transposed B, whose squares it turns in registers.
+"""The microkernel for a few rows and a transposed B, whose squares it transposes in registers.
 
 Summing along the lanes would be quicker, but a row's result would then depend on how many rows
 the launch has. So each vector of sums is one chain of multiply-adds, and several run at once.
@@ -8,18 +8,17 @@ from __future__ import annotations
 
 from functools import reduce
 
+from tilejit.ir.shapes import log2
+from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.gemm.amx_order import CHUNK_TERMS, Chunks
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
-from tilejit.lowering.codegen.gemm.products import PAIR, Call, Shape, TransposedB
-from tilejit.lowering.codegen.gemm.skewed import PAGE, add_skewed, may_skew, suits_skewing
+from tilejit.lowering.codegen.gemm.shape import PAIR, Call, Shape, TransposedB
+from tilejit.lowering.codegen.gemm.skewed import PAGE, add_skewed, suits_skewing
 from tilejit.lowering.codegen.gemm.skinny import start_sums
-from tilejit.lowering.codegen.gemm.turning import PIECE_BYTES, across
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.gemm.transpose import PIECE_BYTES, across
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
-
-_COLUMNS = 16
-_AHEAD = 4096  # bytes to prefetch, where rows are short
+from tilejit.lowering.target.machine import LINE
+from tilejit.lowering.target.tuning import Prefetch
 
 
 def define_skinny_transposed(b: Builder, shape: Shape, source: TransposedB) -> None:
@@ -30,8 +29,7 @@ def define_skinny_transposed(b: Builder, shape: Shape, source: TransposedB) -> N
     apart = PAGE // shape.vectors // pair_bytes
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.in_k_loop else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
-    if may_skew(b, shape, source):
-        b.note("skew-columns")
+    if shape.skews:
         with b.when(suits_skewing(b, shape, call)):
             add_skewed(b, shape, source, call)
             b.ret()
@@ -51,8 +49,8 @@ def _least(one: V, other: V) -> V:
     return one.intrinsic("smin", other)
 
 
-def _pairs_ahead(b: Builder, pair_bytes: int) -> int:
-    return max(1, b.machine.tuning.ahead_in(_COLUMNS)[0] // pair_bytes)
+def _pairs_ahead(shape: Shape, pair_bytes: int) -> int:
+    return max(1, shape.prefetch.columns_of_b.distance // pair_bytes)
 
 
 def _count_runs(b: Builder, shape: Shape, call: Call, pair_bytes: int) -> None:
@@ -64,7 +62,7 @@ def _count_runs(b: Builder, shape: Shape, call: Call, pair_bytes: int) -> None:
     with b.loop(call.length) as later:
         number = call.length - 1 - later
         goes_on = call.adjoin(number, number + _least(later, b.i64(1)), shape)
-        goes_on &= ~later.eq(_pairs_ahead(b, pair_bytes))
+        goes_on &= ~later.eq(_pairs_ahead(shape, pair_bytes))
         run.set(goes_on.select(run.get(), 0) + 1)
         PAIR.at(call.pairs, number)["depth"] = run.get()
 
@@ -83,11 +81,11 @@ class _Reader:
         """Frozen, or LLVM would keep a pointer for each column, and run out of registers."""
         return self._bases[j // 4].get().frozen().offset(self._offsets[j % 4])
 
-    def fetch_just_ahead(self, trip: V, cache: int) -> None:
+    def fetch_just_ahead(self, trip: V, policy: Prefetch) -> None:
         """Four trips read a line of each column, so each fetches for a quarter of them."""
         for base in self._bases:
             line = base.get().frozen().offset((trip & 3) * self.stride + self._ahead)
-            trip.b.prefetch(line, locality=cache)
+            fetch(policy, line)
 
     def advance(self, size: int) -> None:
         for base in self._bases:
@@ -115,9 +113,7 @@ class _Chain:
         self.is_at_work = (self.number.get() >= 0) & (self.left.get() < call.columns)
         pair = call.pair(self.number.get().intrinsic("smax", 0))
         column = self.is_at_work.select(self.left.get(), 0) + self.inset
-        if (
-            shape.in_k_loop
-        ):  # at B's edge it steps back, over columns that it must leave as they are
+        if shape.in_k_loop:  # at B's edge it steps back, over columns that it must leave alone
             self.repeated = (column + shape.lanes - pair["width"]).intrinsic("smax", 0)
             column -= self.repeated
         self.places = [
@@ -132,7 +128,7 @@ class _Chain:
     def _ahead(self, stride: V) -> V:
         """The bytes to a later pair's place, which after the last pair lies in the next strip."""
         size, length = self.pair_bytes, self.call.length
-        pairs = _pairs_ahead(self.b, size)
+        pairs = _pairs_ahead(self.shape, size)
         wraps = self.number.get() + pairs >= length
         return wraps.select(stride * self.shape.strip - length * size, 0) + pairs * size
 
@@ -169,7 +165,7 @@ def _add_run(b: Builder, shape: Shape, source: TransposedB, readers: list[_Reade
             _fetch_ahead(shape, readers[0], size, first, step)
         for reader, chunks in zip(readers, chunked, strict=True):
             if shape.in_k_loop:
-                reader.fetch_just_ahead(first >> log2(step), b.machine.tuning.ahead_in(_COLUMNS)[1])
+                reader.fetch_just_ahead(first >> log2(step), shape.prefetch.columns_of_b)
             vectors = across([reader.column(j).load(word, side) for j in range(lanes)], source)
             for k in (number ^ swaps_pairs for number in range(step)):
                 for i, (row, total) in enumerate(zip(reader.a, reader.sums, strict=True)):
@@ -185,10 +181,10 @@ def _add_run(b: Builder, shape: Shape, source: TransposedB, readers: list[_Reade
 
 def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) -> None:
     """A later strip, in memory order: short rows are read in none that the CPU can follow."""
-    b, row_bytes, done = first.b, shape.k * size, first * (shape.strip * size)
-    rows = (done >> log2(row_bytes)) + max(shape.strip, _AHEAD // row_bytes)
+    row_bytes, done = shape.k * size, first * (shape.strip * size)
+    policy = shape.prefetch.short_columns
+    rows = (done >> log2(row_bytes)) + max(shape.strip, policy.distance // row_bytes)
     start = reader.corner.offset(rows * reader.stride).offset(done & row_bytes - 1)
-    cache = b.machine.tuning.best_cache
     for offset in range(0, shape.strip * step * size, LINE):
         row, column = divmod(offset, row_bytes)
-        b.prefetch(start.offset(reader.stride * row).offset(column), locality=cache)
+        fetch(policy, start.offset(reader.stride * row).offset(column))

@@ -9,19 +9,20 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, writes
 from tilejit.ir.floats import padding_bits
+from tilejit.ir.match import stored_value
 from tilejit.ir.nodes import Op, Value
+from tilejit.ir.shapes import log2
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
-from tilejit.lowering.codegen.memory.boxes import Box, Loaded
-from tilejit.lowering.codegen.memory.in_place import has_sunk_load, may_sink, may_store_directly
+from tilejit.lowering.codegen.memory.in_place import has_sunk_load, may_store_directly
 from tilejit.lowering.codegen.memory.lookahead import predict
 from tilejit.lowering.codegen.memory.nontemporal import nontemporal_for
 from tilejit.lowering.codegen.memory.pointers import Access, ordering_of
 from tilejit.lowering.codegen.memory.views import box_of, check_inbounds, pointers_of
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.lowering.codegen.tiles.boxes import Box, Loaded
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
-from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.codegen.tiles.stored import Stored, Tail
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_bits
 
@@ -56,22 +57,28 @@ def view_box(ctx: Context, op: Op, data: Value) -> Box | None:
 
 def _is_split(ctx: Context, box: Box) -> bool:
     """A product wants its matrices in one piece."""
-    return box.may_be_split and (len(box.axes) == 1 or not ctx.plan.products)
+    return (
+        box.may_be_split
+        and (len(box.axes) == 1 or not ctx.kernel.products)
+        and ctx.takes("split-rows")
+    )
+
+
+def _tail(ctx: Context, box: Box, usable: V) -> Tail | None:
+    return box.tail(usable) if box.has_long_rows and ctx.takes("padded-tail") else None
 
 
 def _load_box(
     ctx: Context, op: Op, box: Box, usable: V, padding: V, slowly: Callable[[Stored], None] | None
 ) -> Stored:
     b, size = ctx.b, op.result.tile.size * box.element.bytes
-    waits = ctx.plan.only_feeds_a_product(op.result)
-    is_split = _is_split(ctx, box) and not waits
+    waits = ctx.uses.only_feeds_a_product(op.result)
+    is_split = not waits and _is_split(ctx, box)
     keeps_padding = is_split and padding.known is not None and size <= _LARGEST_KEPT
+    keeps_padding = keeps_padding and ctx.takes("reuse-padding")
     buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
     may_change = ctx.spans.may_change(op)
-    late = may_change.known != 0 and may_sink(ctx, op)
-    b.note("sink-loads", late)
-    b.note("split-rows", is_split)
-    b.note("reuse-padding", keeps_padding)
+    late = may_change.known != 0 and op in ctx.schedule.accesses and ctx.takes("sink-loads")
     copied = ~usable if late else may_change | ~usable
     in_place = ~copied & box.is_whole()
     tile: Stored
@@ -79,12 +86,12 @@ def _load_box(
         tile, skip = box.split(~copied, buffer)
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
-        for axis in {0, 1, 2} - ctx.plan.grid_axes_behind(op) if waits else ():
+        for axis in {0, 1, 2} - ctx.uses.grid_axes_behind(op) if waits else ():
             tile.is_shared |= ctx.blocks[axis] > 1
     if late:
         ctx.sunk_loads[tile] = box, may_change
     if not waits:
-        tile.tail = box.tail(usable)
+        tile.tail = _tail(ctx, box, usable)
         predict(ctx, op, box)
     with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
         end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
@@ -105,10 +112,6 @@ def _start_of_old_padding(ctx: Context, box: Box, skip: V) -> V:
     return same.select(length, inner.size)
 
 
-def _stored_value(store: Op) -> Value:
-    return store["tile" if "view" in store.operands else "value"]
-
-
 class Output(NamedTuple):
     store: Op
     box: Box
@@ -117,12 +120,12 @@ class Output(NamedTuple):
 
 def next_store(ctx: Context, product: Op) -> Output | None:
     """Where the first store after the product's loop will write, if that is known before it."""
-    loop = ctx.plan.loop_of[product]
+    loop = ctx.uses.loop_of[product]
     assert loop is not None
-    store = ctx.plan.next_store[loop]
+    store = ctx.uses.next_store[loop]
     if store is None:
         return None
-    data = _stored_value(store)
+    data = stored_value(store)
     place = [value for value in store.inputs if value is not data and value.type is not t.TOKEN]
     if data.tile.size == 1 or data.element.bits == 4 or not all(map(ctx.lower_early, place)):
         return None
@@ -186,7 +189,7 @@ def _store_box(
             destination, skip = box.split(direct, buffer)
             destination.nontemporal = nontemporal
             is_done |= usable & skip.eq(box.axes[0].high)
-        write(ctx, tile, destination, box.tail(usable))
+        write(ctx, tile, destination, _tail(ctx, box, usable))
         with b.when(~is_done, rarely=True):
             b.either(
                 usable,
@@ -203,7 +206,7 @@ def _store_unless_done(ctx: Context, op: Op) -> None:
 
 def _store(ctx: Context, op: Op) -> None:
     check_inbounds(ctx, op)
-    value = _stored_value(op)
+    value = stored_value(op)
     tile = ctx.tile(value)
     if box := view_box(ctx, op, value):
         _store_box(ctx, op, tile, box, ctx.b.const("i1", 1), None)

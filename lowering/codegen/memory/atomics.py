@@ -1,4 +1,4 @@
-"""Rules for atomic updates: as if by one transaction for each element, in row-major order."""
+"""Rules for atomic updates: as if by one atomic op for each element, in row-major order."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import functools
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, loop_nest, materialize, with_lanes
 from tilejit.lowering.codegen.memory.access import access_of
+from tilejit.lowering.codegen.memory.compare_and_swap import added, cas_loop
 from tilejit.lowering.codegen.memory.pointers import Access
-from tilejit.lowering.codegen.memory.transactions import added, cas_loop
+from tilejit.lowering.codegen.memory.privatize import Batch, Histogram
 from tilejit.lowering.codegen.memory.views import check_inbounds
-from tilejit.lowering.codegen.tiles.index import log2
 from tilejit.lowering.codegen.tiles.lazy import Tile, is_computed
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
@@ -37,7 +38,8 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
     found = access.box(with_lanes(bits, range(bits)), bits) if 0 < across < bits else None
     if not found or list(found[0].axes[0].bits[:across]) != list(range(across)):
         return None
-    b.note("vector-atomics")
+    if not ctx.takes("vector-atomics"):
+        return None
     box, starts = found[0], found[0].origin
     for axis in box.axes[1:]:
         starts |= axis.stride.value(b)
@@ -65,14 +67,13 @@ def _atomic(ctx: Context, op: Op) -> None:
     if is_computed(values):
         values = materialize(ctx, values)
     expected = ctx.tile(op["cmp"]) if "cmp" in op.operands else None
-    wanted = len(op.results) > 1 and bool(ctx.plan.users[op.result])
+    wanted = len(op.results) > 1 and bool(ctx.uses.users[op.result])
     results = ctx.new_tile(element, access.bits) if wanted else None
     tiles = [access.addresses, access.mask, values]
-    histogram, start = ctx.histograms.get(op), with_lanes(access.bits, ())
+    private, start = ctx.frames.get(op), with_lanes(access.bits, ())
+    histogram = private if isinstance(private, Histogram) else None
     mode, is_left = op.attrs.get("mode") or op.attrs.get("reduction", ""), None
-    b.note("batch-atomics", op in ctx.batches)
     if histogram:
-        b.note("privatize-atomics")
         is_left = histogram.add(ctx, *tiles)
     elif mode in ("add", "addf") and not wanted:
         is_left = _add_adjacent(ctx, access, values)
@@ -85,8 +86,8 @@ def _atomic(ctx: Context, op: Op) -> None:
             if expected:
                 found = pointer.exchange_if(old.get().as_int(), value.as_int(), access.ordering)
                 old.set(found.bitcast(value.kind))
-            elif op in ctx.batches:
-                ctx.batches[op].add(pointer, value)
+            elif isinstance(private, Batch):
+                private.add(pointer, value)
             else:
                 old.set(_update(pointer, mode, value, element, access.ordering))
         if results:

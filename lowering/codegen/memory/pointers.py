@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from tilejit.ir import types as t
 from tilejit.ir.effects import writes
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import axis_bits
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
-from tilejit.lowering.codegen.memory.boxes import Axis, Box
+from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.tiles.affine import Analysis
-from tilejit.lowering.codegen.tiles.index import NOTHING, Index, axis_bits, runs
+from tilejit.lowering.codegen.tiles.boxes import Axis, Box
+from tilejit.lowering.codegen.tiles.index import NOTHING, Index, runs
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
@@ -22,7 +24,6 @@ from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stor
 ORDERINGS = {"weak": "", "relaxed": "monotonic"}
 _SHORTEST_ROW_BITS = 3
 _COPIED_AT_ONCE = 8  # vectors
-_PREFETCHED_BYTES = 512  # of each row; the CPU then follows the rest
 
 
 def ordering_of(op: Op) -> str:
@@ -49,6 +50,8 @@ class Access:
         analysis = Analysis(b, free, may_be_loose)
         address, mask = analysis.affine(self.addresses, index), analysis.box(self.mask, index)
         if address is None or mask is None or (writes(self.op) and NOTHING in address.strides):
+            reason = "the addresses are not affine" if address is None else "its lanes are no box"
+            self.ctx.remarks.missed("affine-pointers", self.op, reason)
             return None
         cuts = {bits.start for bits in axis_bits(self.shape) if bits.start < free}
         cuts -= {n for limit in mask.limits for n in limit.bits[1:]}
@@ -71,13 +74,9 @@ class Access:
         inside = self.ctx.spans.holds(origins, *box.hull(), writes(self.op))
         if writes(self.op):  # a box is not written in lane order, and the last duplicate must win
             inside &= box.is_nested()
-        b.note(
-            "speculative-load"
-            if may_be_loose
-            else "affine-pointers"
-            if free == self.bits
-            else "row-pointers"
-        )
+        strategy = "affine-pointers" if free == self.bits else "row-pointers"
+        if not self.ctx.remarks.takes("speculative-load" if may_be_loose else strategy, self.op):
+            return None
         return box, address.guard & mask.guard & (inside | ~box.present)
 
     def whole_box(self) -> tuple[Box, V] | None:
@@ -89,7 +88,9 @@ class Access:
         """A box around a load's lanes. Reading the others is harmless once it is known to fit."""
         index = with_lanes(self.bits, range(self.bits))
         return (
-            self.box(index, self.bits, True) if self.is_plain and self.ctx.options.checked else None
+            self.box(index, self.bits, True)
+            if self.is_plain and self.ctx.schedule.checked
+            else None
         )
 
     def by_rows(self, data: Stored, padding: V | None) -> None:
@@ -120,13 +121,10 @@ class Access:
 
     def _prefetch_rows(self, free: int) -> None:
         """Ask for the start of every row first, so that their cache misses overlap."""
-        size = min(self.element.bytes << free, _PREFETCHED_BYTES)
-        rows = range(free, self.bits)
-        cache = self.ctx.b.machine.tuning.best_cache
+        policy, rows = self.ctx.schedule.prefetch.gathered_rows, range(free, self.bits)
         with loop_nest(self.ctx, with_lanes(self.bits, ()), rows, [self.addresses]) as index:
             start = self.addresses.at(index, 1).cast("inttoptr", "ptr")
-            for offset in range(0, size, 64):
-                self.ctx.b.prefetch(start.offset(offset), locality=cache)
+            fetch(policy, start, min(self.element.bytes << free, policy.distance))
 
     def by_elements(
         self,
@@ -146,8 +144,10 @@ class Access:
     def pointer(self, index: Index) -> V:
         """One element's checked address. Only for a lane that is not masked off."""
         address = self.addresses.at(index, 1) >> (self.element.bits == 4)
-        self.ctx.spans.check(self.op, address, self.element.bytes)
-        if self.ordering and self.ctx.options.checked:
+        spans, origins = self.ctx.spans, self.ctx.effects.origins_of(self.op)
+        inside = spans.holds(origins, address, self.element.bytes, writes(self.op))
+        self.ctx.fail_if(~inside, self.op, abi.OUT_OF_BOUNDS, spans.reported(self.op, address))
+        if self.ordering and self.ctx.schedule.checked:
             crooked = (address & self.element.bytes - 1).ne(0)
             self.ctx.fail_if(crooked, self.op, abi.MISALIGNED, address)
         return address.cast("inttoptr", "ptr")

@@ -1,29 +1,32 @@
-"""Histograms: atomic integer additions that nothing in the launch can observe.
-
-A thread adds them up privately, and commits the totals once for each chunk of blocks.
-"""
+"""Atomic additions that nothing in the launch can observe, which a thread makes privately first."""
 
 from __future__ import annotations
 
-from collections import Counter
+import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import Origin
-from tilejit.ir.nodes import Op, Value
-from tilejit.ir.table import OPS
+from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import log2
+from tilejit.lowering.analysis.aliasing import Aliasing
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
-from tilejit.lowering.codegen.tiles.index import bits_of_value, log2
+from tilejit.lowering.codegen.memory.compare_and_swap import added, cas_loop
+from tilejit.lowering.codegen.tiles.index import bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import register_kind
 
 _LARGEST = 1 << 20  # bytes of counters
-_SMALLEST_TILE = 16
 _UNROLLED_BITS = 3
+_LONGEST = 64  # numbers in a batch
 
 
 class Histogram:
+    """Integer counters, whose totals are committed once for each chunk of blocks."""
+
     def __init__(self, ctx: Context, op: Op, origin: Origin) -> None:
         b, self.b, data = ctx.b, ctx.b, op["arg"]
         self.kind, self.size = f"i{data.element.bits}", data.element.bytes
@@ -78,29 +81,49 @@ class Histogram:
                 self.start.cast("inttoptr", "ptr").offset(number, self.kind).update("add", total)
 
 
-def unobserved_additions(ctx: Context) -> Iterator[tuple[Op, Origin]]:
-    """The atomic additions to an argument that no other op touches, whose results go unused."""
-    ops = [op for op in ctx.plan.function.body.walk() if OPS[op.name].role == "memory"]
-    users = Counter(origin for op in ops for origin in ctx.effects.origins_of(op))
-    for op in ops if None not in users else ():
-        origin, *others = ctx.effects.origins_of(op)
-        if (
-            op.name == "atomic_rmw_tko"
-            and op.attrs["mode"] in ("add", "addf")
-            and not ctx.plan.users[op.result]
-            and isinstance(origin, Value)
-            and not others
-            and users[origin] == 1
-        ):
-            yield op, origin
+class Batch:
+    """Single numbers for one address, as of a total. One compare-and-swap adds them all in turn."""
+
+    def __init__(self, ctx: Context, op: Op, origin: Origin) -> None:
+        b, self.b, self.element = ctx.b, ctx.b, op["arg"].element
+        self.values = b.stack(f"[{_LONGEST} x i64]", "batch")
+        self.pointer, self.count = b.variable(b.const("ptr", 0)), b.variable(b.i64(0), "held")
+        self.longest = ctx.spans.is_apart(origin).select(b.i64(_LONGEST), 1)
+
+    def add(self, pointer: V, value: V) -> None:
+        with self.b.when(pointer.ne(self.pointer.get())):
+            self.close()
+        self.pointer.set(pointer)
+        self.values.offset(self.count.get(), value.kind).store(value)
+        self.count.set(self.count.get() + 1)
+        with self.b.when(self.count.get().eq(self.longest)):
+            self.close()
+
+    def close(self) -> None:
+        kind = register_kind(self.element)
+
+        def add_all(old: V) -> V:
+            total = self.b.variable(old, "total")
+            with self.b.loop(self.count.get()) as number:
+                value = self.values.offset(number, kind).load(kind)
+                total.set(added(total.get(), value, self.element))
+            return total.get()
+
+        with self.b.when(self.count.get() > 0):
+            cas_loop(self.pointer.get(), kind, 1, add_all, "seq_cst")
+        self.count.set(0)
 
 
-def open_tallies(ctx: Context) -> dict[Op, Histogram]:
-    """None in a kernel that may wait: what it waits for could be waiting for these additions."""
-    return {
-        op: Histogram(ctx, op, origin)
-        for op, origin in unobserved_additions(ctx)
-        if op.attrs["mode"] == "add"
-        and op["arg"].tile.size >= _SMALLEST_TILE
-        and not ctx.plan.spins
-    }
+@contextlib.contextmanager
+def private_additions(ctx: Context) -> Iterator[None]:
+    """Around the loop over blocks."""
+    kinds = {"privatize-atomics": Histogram, "batch-atomics": Batch}
+    opened: list[Any] = []
+    for op, strategy in ctx.schedule.accesses.items():
+        if strategy in kinds:
+            ctx.remarks.applied(strategy, op)
+            ctx.frames[op] = kinds[strategy](ctx, op, ctx.kernel.derived(Aliasing).sole_origin(op))
+            opened.append(ctx.frames[op])
+    yield
+    for each in opened:
+        each.close()

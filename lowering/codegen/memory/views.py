@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import axis_bits, log2
 from tilejit.lowering import abi
+from tilejit.lowering.analysis.independence import Share
 from tilejit.lowering.codegen.core.context import Context, lowers
-from tilejit.lowering.codegen.memory.bounds import hull
-from tilejit.lowering.codegen.memory.boxes import Axis, Box
-from tilejit.lowering.codegen.tiles.index import Linear, axis_bits, bits_of_value, log2
+from tilejit.lowering.codegen.tiles.boxes import Axis, Box, hull
+from tilejit.lowering.codegen.tiles.index import Linear, bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Iota, Map, Tile, Uniform, remap
 from tilejit.lowering.llvmir.builder import largest
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
-from tilejit.lowering.passes.resize_blocks import Share
 
 
 class View(NamedTuple):
@@ -40,7 +40,7 @@ def _make_tensor_view(ctx: Context, op: Op) -> None:
     lowest, total = hull(base, [(n, s * size) for n, s in zip(shape, strides, strict=True)], size)
     origins = ctx.effects.origins.get(op.result) or {None}
     written = any(origin in ctx.effects.written for origin in origins)
-    fits = ctx.options.views_fit
+    fits = ctx.schedule.views_in_bounds
     trusted = b.const("i1", 1) if fits else ctx.spans.holds(origins, lowest, total, written)
     ctx.values[op.result] = View(base, shape, strides, (lowest, total), trusted)
 
@@ -66,13 +66,14 @@ def _start(ctx: Context, op: Op, axis: int) -> V:
     index, step = ctx.integer(value), view.steps[axis]
     if view.sparse_dim is None:
         index = (index < 0).select(-(1 << 30), index)
-    if value.element is t.I64:  # so that the product cannot wrap back inside
+    is_extended = value.op is not None and value.op.name == "exti"
+    if value.element is t.I64 and not is_extended:  # so that the product cannot wrap back inside
         index = index.intrinsic("smin", (1 << 62) // step).intrinsic("smax", -(1 << 62) // step)
     return index * step
 
 
 def _extent(ctx: Context, op: Op, axis: int) -> V:
-    """The last wide block ends where the grid's own last block would."""
+    """The last merged block ends where the grid's own last block would."""
     size: V = ctx.values[op["view"]].shape[op["view"].view.dim_map[axis]]
     for share in op.attrs.get("shares", ()):
         if share.axis == axis:
@@ -96,7 +97,7 @@ def box_of(ctx: Context, op: Op) -> Box:
         high = length_from(ctx, op, axis).intrinsic("smin", type.tile[axis])
         axes.append(Axis(bits, stride, b.i64(0), high))
     box = Box(origin, axes, present, type.tensor.element)
-    box.has_fixed_strides = op["view"].op in ctx.plan.hoisted
+    box.has_fixed_strides = op["view"].op in ctx.hoisted
     if op.name == "load_view_tko" and len(box.axes) > 1:
         box.overruns = _may_overrun(ctx, op, box)
     return box
@@ -108,7 +109,7 @@ def stored_extents(ctx: Context) -> dict[tuple[int, int], V]:
     An axis is left out unless all stores have shares of one size, and views that no block changes.
     """
     found: dict[int, list[tuple[Op, Share]]] = {}
-    for store in ctx.plan.view_stores:
+    for store in ctx.kernel.named("store_view_tko"):
         for share in store.attrs.get("shares", ()):
             found.setdefault(share.grid_axis, []).append((store, share))
     return {
@@ -117,7 +118,7 @@ def stored_extents(ctx: Context) -> dict[tuple[int, int], V]:
         )
         for grid_axis, stores in found.items()
         if len({share.size for _, share in stores}) == 1
-        and all(store["view"].op in ctx.plan.hoisted for store, _ in stores)
+        and all(store["view"].op in ctx.hoisted for store, _ in stores)
     }
 
 
@@ -134,19 +135,20 @@ def _may_overrun(ctx: Context, op: Op, box: Box) -> V:
     kept = ctx.stored_extents.get((share.grid_axis, share.size)) if share else None
     if kept is None or not share or not share.keeps_positions:
         return ctx.b.const("i1", 0)
-    ctx.b.note("read-past-edge")
+    if not ctx.remarks.takes("read-past-edge", op):
+        return ctx.b.const("i1", 0)
     lowest, total = ctx.values[op["view"]].hull
     whole = [axis._replace(high=ctx.b.i64(axis.size)) for axis in box.axes]
     start, size = Box(box.origin, whole[::-1], box.present, box.element).hull()
     allowed = (start >= lowest) & (start + size <= lowest + total)
-    if not ctx.plan.only_feeds_a_product(op.result):  # which skips the columns itself
+    if not ctx.uses.only_feeds_a_product(op.result):  # which skips the columns itself
         allowed &= inner.high > inner.size // 2
     return allowed & (kept <= _extent(ctx, op, share.axis))
 
 
 def check_inbounds(ctx: Context, op: Op) -> None:
     """Fails where an access that is marked `inbounds` along an axis leaves its view there."""
-    for axis, is_marked in enumerate(op.attrs.get("inbounds", ()) if ctx.options.checked else ()):
+    for axis, is_marked in enumerate(op.attrs.get("inbounds", ()) if ctx.schedule.checked else ()):
         if not is_marked:
             continue
         view, index, extent = op["view"].view, op.operands["index"][axis], _extent(ctx, op, axis)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 
 from tilejit.ir.nodes import Op
-from tilejit.lowering.analysis.argmax import Argmax, argmax_of
-from tilejit.lowering.analysis.independence import FOLDED_ROW_BITS, REGISTER
+from tilejit.ir.shapes import axis_bits, log2
+from tilejit.lowering.analysis.argmax import Argmax
+from tilejit.lowering.analysis.axes import FOLDED_ROW_BITS, REGISTER
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
-    CHEAP,
     define,
     leaf_strides,
     loop_nest,
     materialize,
     partial_row,
     row_major,
-    vector_bits,
     with_lanes,
     write,
 )
+from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.reduce.combiners import Body, Combiner, Comparison
 from tilejit.lowering.codegen.reduce.tree import reduce_tree
 from tilejit.lowering.codegen.tiles.index import (
@@ -27,9 +27,7 @@ from tilejit.lowering.codegen.tiles.index import (
     ONE,
     ZERO,
     Index,
-    axis_bits,
     lane_bits,
-    log2,
     placed,
     variants,
 )
@@ -38,39 +36,56 @@ from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
 from tilejit.lowering.codegen.tiles.stored import SplitRows, Stored
 from tilejit.lowering.llvmir.builder import Variable
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.target.tuning import L2
+from tilejit.lowering.numerics.convert import widen
+from tilejit.lowering.numerics.elements import from_bits
+from tilejit.lowering.schedule.cost import CHEAP, vector_bits
+from tilejit.lowering.schedule.reduce import JAM_BITS
+from tilejit.lowering.target.tuning import Prefetch
 
-_LONG_ROW_BITS, _JAM_BITS, _ARGMAX_BITS, _ARGMAX_STEP_BITS = 8, 3, 3, 5
+_ARGMAX_STEP_BITS = 5
 
 
 @lowers("reduce")
 def _reduce(ctx: Context, op: Op) -> None:
     body, along = Body(ctx, op), axis_bits(op.inputs[0].shape)[op.attrs["dim"]]
     tiles = [ctx.tile(value) for value in op.inputs]
-    if along:
-        neutral, register = body.neutral(), body.widest
-        many_short_rows = along.stop <= register and tiles[0].bits - along.stop >= FOLDED_ROW_BITS
-        is_long_row = along.start == 0 and len(along) >= register + _ARGMAX_BITS and register
-        if is_long_row and (argmax := argmax_of(op.regions[0], tiles, along)):
-            tiles = [*_argmax(ctx, body, argmax, [row_major(ctx, tiles[0]), tiles[1]], along)]
-        elif neutral is not None and along.start >= _LONG_ROW_BITS and len(along) > _JAM_BITS:
-            tiles = [_accumulate_down_rows(ctx, body, row_major(ctx, tiles[0]), along, neutral)]
-        elif neutral is not None and not many_short_rows:
-            tile = row_major(ctx, tiles[0])
-            quick = body.extremum() is not None and tile.cost <= CHEAP and len(along) > register + 1
-            tiles = [(_extremum if quick else _accumulate)(ctx, body, tile, along, neutral)]
+    how = ctx.schedule.reductions[op]
+    if along and how.argmax:
+        tiles = [*_argmax(ctx, body, how.argmax, [row_major(ctx, tiles[0]), tiles[1]], along)]
+    elif along and how.strategy == "tree":
+        tiles = [*reduce_tree(ctx, body, _first_level(ctx, body, tiles, along), along[:-1])]
+    elif along:
+        tile, neutral = row_major(ctx, tiles[0]), _neutral(ctx, op)
+        if how.strategy == "down-rows":
+            tiles = [_accumulate_down_rows(ctx, body, tile, along, neutral)]
+        elif how.larger_wins is not None and tile.cost <= CHEAP and ctx.takes("bare-extremum"):
+            tiles = [_extremum(ctx, body, how.larger_wins, tile, along, neutral)]
         else:
-            tiles = list(reduce_tree(ctx, body, _first_level(ctx, body, tiles, along), along[:-1]))
+            tiles = [_accumulate(ctx, body, tile, along, neutral)]
     for result, tile in zip(op.results, tiles, strict=True):
         define(ctx, result, tile)
+
+
+def _neutral(ctx: Context, op: Op) -> V:
+    bits = ctx.schedule.reductions[op].neutral
+    assert bits is not None
+    return from_bits(ctx.b, bits, op.result.element)
+
+
+def _wins(argmax: Argmax, later: V, best: V) -> V:
+    relation = "gt" if argmax.larger_wins else "lt"
+    if not argmax.element.is_float:
+        return later.compare("us"[argmax.is_signed] + relation, best)
+    later, best = widen(later, argmax.element), widen(best, argmax.element)
+    number = best if argmax.nan_wins else later
+    return later.compare("u" + relation, best) & number.compare("ord", number)
 
 
 def _argmax(
     ctx: Context, body: Body, argmax: Argmax, tiles: list[Tile], along: range
 ) -> list[Stored]:
     """Each lane keeps its own winner, and the body then decides among the lanes."""
-    b, across = ctx.b, vector_bits(ctx, tiles[0], along.stop, widest=4)
-    b.note("argmax")
+    b, across = ctx.b, vector_bits(ctx.b.machine, tiles[0], along.stop, widest=4)
     # Deciding among the lanes is dear, so a short row gets few.
     across = min(across, max(body.widest, along.stop - _ARGMAX_STEP_BITS))
     lanes, serial, rows = 1 << across, range(across, along.stop), range(along.stop, tiles[0].bits)
@@ -85,7 +100,7 @@ def _argmax(
         count = vectors_before(tail, across, 1) if tail and is_padded else 1 << len(serial)
         with partial_row(ctx, outer, serial, tiles, count) as index:
             ctx.prefetcher.offer(index, [*serial, *rows], (tiles[0].cost + 6) * lanes)
-            won = argmax.is_won_by(tiles[0].vector(index, lanes), bests[0].get())
+            won = _wins(argmax, tiles[0].vector(index, lanes), bests[0].get())
             for best, tile in zip(bests, tiles, strict=True):
                 best.set(won.select(tile.vector(index, lanes), best.get()))
         for partial, best in zip(partials, bests, strict=True):
@@ -93,12 +108,13 @@ def _argmax(
     return reduce_tree(ctx, body, partials, range(across))
 
 
-def _extremum(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Stored:
+def _extremum(
+    ctx: Context, body: Body, larger: bool, tile: Tile, along: range, neutral: V
+) -> Stored:
     """A bare comparison, one instruction, can only be wrong if it gives zero or its start."""
-    b, larger = ctx.b, body.extremum()
-    b.note("bare-extremum")
+    b = ctx.b
     start = neutral.like(-math.inf if larger else math.inf)
-    result = _accumulate(ctx, Comparison(body.widest, bool(larger)), tile, along, start)
+    result = _accumulate(ctx, Comparison(body.widest, larger), tile, along, start)
     doubtful, across = b.variable(b.const("i1", 0)), min(result.bits, body.widest)
     everywhere = with_lanes(result.bits, range(across))
     with loop_nest(ctx, everywhere, range(across, result.bits), [result]) as index:
@@ -117,7 +133,7 @@ def _accumulate(
     """Keep a running value in each lane, then fold the lanes that lie along the axis."""
     summed, kept = _lane_bits(ctx, body, tile, along, widest)
     # A costly tile comes in narrower vectors. They take turns, so the order is a cheap tile's.
-    across = min(summed, vector_bits(ctx, tile, along.stop, widest))
+    across = min(summed, vector_bits(ctx.b.machine, tile, along.stop, widest))
     turns, kept = 1 << summed - across if summed > along.start else 1, min(kept, across)
     rows, columns, tail = range(along.stop, tile.bits), range(across, along.start), tail_of(tile)
     partial = ctx.new_tile(tile.element, kept + len(columns) + len(rows))
@@ -181,17 +197,8 @@ class RowByRow:
         self.across, self.kept = _lane_bits(ctx, self.body, stored, self.along)
         self.partial = ctx.new_tile(stored.element, self.kept + stored.bits - self.along.stop)
 
-    @staticmethod
-    def suits(ctx: Context, op: Op) -> bool:
-        if op.name != "reduce" or op in ctx.plan.dead:
-            return False
-        shape = op.inputs[0].shape
-        is_along_rows = op.attrs["dim"] == len(shape) - 1 and shape[-1] > ctx.b.machine.lanes
-        return is_along_rows and Body(ctx, op).neutral() is not None
-
     def start_row(self) -> None:
-        neutral = self.body.neutral()
-        assert neutral is not None
+        neutral = _neutral(self.ctx, self.op)
         self.total = self.ctx.b.variable(neutral.splat(1 << self.across), "total")
 
     def take(self, vectors: list[V]) -> None:
@@ -212,10 +219,11 @@ class RowByRow:
 
 def _accumulate_down_rows(ctx: Context, body: Body, tile: Tile, along: range, neutral: V) -> Tile:
     """Down long rows, a few at a time: the CPU's prefetcher cannot follow many."""
-    b, jam = ctx.b, along[: _JAM_BITS if tile.cost <= CHEAP else 0]
-    b.note("reduce-down-rows")
-    is_led = bool(jam and b.machine.tuning.in_flight)  # a line of each row in turn, prefetched
-    across = vector_bits(ctx, tile, along.start, widest=1 if is_led else 4)
+    jam = along[: JAM_BITS if tile.cost <= CHEAP else 0]
+    is_led = bool(
+        jam and ctx.schedule.prefetch.rows_below
+    )  # a line of each row in turn, prefetched
+    across = vector_bits(ctx.b.machine, tile, along.start, widest=1 if is_led else 4)
     lanes, totals = 1 << across, ctx.new_tile(tile.element, tile.bits - len(along))
     write(ctx, Uniform(neutral, tile.element, totals.bits), totals)
     rest = [n for n in range(across, tile.bits) if n not in jam]
@@ -226,19 +234,19 @@ def _accumulate_down_rows(ctx: Context, body: Body, tile: Tile, along: range, ne
         total = totals.vector(place, lanes)
         for here in variants(index, jam):
             if is_led:
-                _fetch_below(tile, here, jam.stop)
+                _fetch_below(ctx.schedule.prefetch.rows_below, tile, here, jam.stop)
             (total,) = body([total], [tile.vector(here, lanes)])
             ctx.work += lanes // 8
         totals.put(place, total)
     return totals
 
 
-def _fetch_below(tile: Tile, index: Index, bit: int) -> None:
+def _fetch_below(policy: Prefetch, tile: Tile, index: Index, bit: int) -> None:
     """What lies a step of `bit` further on in the caller's memory, in this tile or the next."""
     steps = {leaf: strides[bit] for leaf, strides in leaf_strides(tile)}
     for leaf, at in tile.leaves(index):
         if isinstance(leaf, SplitRows) and steps[leaf] != NOTHING:
-            tile.b.prefetch(leaf.address(at).offset(steps[leaf].value(tile.b)), locality=L2)
+            fetch(policy, leaf.address(at).offset(steps[leaf].value(tile.b)))
 
 
 def _first_level(ctx: Context, body: Body, tiles: list[Tile], along: range) -> list[Stored]:

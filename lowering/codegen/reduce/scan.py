@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilejit.ir.nodes import Op
+from tilejit.ir.shapes import axis_bits
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
     define,
@@ -12,7 +13,7 @@ from tilejit.lowering.codegen.core.loops import (
 )
 from tilejit.lowering.codegen.core.splitting import count_along
 from tilejit.lowering.codegen.reduce.combiners import Body
-from tilejit.lowering.codegen.tiles.index import axis_bits, bits_of_value, placed
+from tilejit.lowering.codegen.tiles.index import bits_of_value, placed
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
 

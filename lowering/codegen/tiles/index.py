@@ -28,10 +28,6 @@ Index = tuple[Bit, ...]  # lowest bit first
 ZERO, ONE = Bit(None, 0), Bit(None, 1)
 
 
-def log2(size: int) -> int:
-    return size.bit_length() - 1
-
-
 def lane_bits(count: int) -> Index:
     return tuple(Bit(LANE, number) for number in range(count))
 
@@ -55,19 +51,6 @@ def variants(index: Index, positions: Sequence[int]) -> list[Index]:
     """With each value of the bits at `positions`."""
     count = len(positions)
     return [placed(index, positions, bits_of_value(n, count)) for n in range(1 << count)]
-
-
-def long_axes(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(axis for axis, size in enumerate(shape) if size > 1)
-
-
-def axis_bits(shape: Sequence[int]) -> list[range]:
-    """The bits that each axis takes."""
-    ranges, low = [], 0
-    for size in reversed(shape):
-        ranges.append(range(low, low + log2(size)))
-        low += log2(size)
-    return ranges[::-1]
 
 
 class Linear:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilejit.ir import types as t
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.tiles.index import (
     LANE,
     ZERO,
@@ -14,7 +15,6 @@ from tilejit.lowering.codegen.tiles.index import (
     Linear,
     doubling,
     lane_strides,
-    log2,
     scalar_offset,
 )
 from tilejit.lowering.llvmir.builder import Builder

@@ -10,15 +10,14 @@ from tilejit.lowering.llvmir.values import V
 _LONG_ROW = list(range(9))  # bits. The branch may be mispredicted once in each row
 
 
-def skipped_inside(select: Map) -> Map:
+def skipped_inside(select: Map) -> Map | None:
     mask, _, filling = select.operands
     if select.bits < len(_LONG_ROW) or filling.depends:
-        return select
+        return None
     box = Analysis(select.b, select.bits).box(mask, lane_bits(select.bits))
     if box and any(limit.bits[: len(_LONG_ROW)] == _LONG_ROW for limit in box.limits):
-        select.b.note("skip-select")
         return _Bounded(select, box)
-    return select
+    return None
 
 
 class _Bounded(Map):

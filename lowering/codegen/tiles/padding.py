@@ -34,7 +34,6 @@ def tail_of(tile: Tile) -> Tail | None:
             pending += children
         else:
             return None
-    tile.b.note("padded-tail")
     return Tail(bits, largest(lengths.values() or [tile.b.i64(0)]))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilejit.ir import types as t
+from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.tiles.arena import Buffer
 from tilejit.lowering.codegen.tiles.index import (
     LANE,
@@ -16,14 +17,13 @@ from tilejit.lowering.codegen.tiles.index import (
     Linear,
     doubling,
     lane_strides,
-    log2,
     scalar_offset,
 )
 from tilejit.lowering.codegen.tiles.lazy import Strided
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stored
 
-CUT_BITS = 6  # a is_split row is cut between runs of 64 elements, so no loop's trip straddles it
+CUT_BITS = 6  # a split row is cut between runs of 64 elements, so no loop's trip straddles it
 
 
 class Nontemporal(NamedTuple):

@@ -15,7 +15,8 @@ from tilejit.compare.pairing import Pair, ParameterMap, Side
 from tilejit.compare.report import PERFORMANCE, SEMANTICS, Comparison, Finding
 from tilejit.errors import Location
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.nodes import Bounded, Function, Module, Op
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Bounded, Function, Op
 from tilejit.ir.reader import find_entry
 from tilejit.runtime.arguments import describe_parameters
 

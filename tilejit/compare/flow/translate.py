@@ -15,9 +15,10 @@ from tilejit.compare.flow.tokens import Tokens
 from tilejit.compare.flow.uses import has_effect, is_plain_load
 from tilejit.compare.pairing import Side, contents
 from tilejit.ir import types as t
-from tilejit.ir.effects import address_of, carried_arguments, writes
+from tilejit.ir.effects import address_of, writes
 from tilejit.ir.nodes import Block, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.walk import carried_arguments
 
 
 class _Path(NamedTuple):

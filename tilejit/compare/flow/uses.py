@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from tilejit.ir import types as t
-from tilejit.ir.effects import control_edges
-from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.walk import backward_slice, control_edges, sites
 
 
 def is_plain_load(op: Op) -> bool:
@@ -25,7 +25,11 @@ class Uses:
     def __init__(self, function: Function) -> None:
         self._sources: dict[Value, list[Value]] = defaultdict(list)  # it is always one of these
         self._same: dict[Value, Value] = {}
-        self._connect(function.body, None, None)
+        for site in sites(function.body):
+            for sources, targets in control_edges(site):
+                self._flow(sources, targets)
+            if site.op.name == "assume":
+                self._flow(site.op.inputs, site.op.results)
         ops = list(function.body.walk())
         constants: dict[Any, Value] = {}
         for op in ops:
@@ -48,16 +52,6 @@ class Uses:
     def _flow(self, sources: list[Value], targets: list[Value]) -> None:
         for source, target in zip(sources, targets, strict=True):
             self._sources[target].append(source)
-
-    def _connect(self, block: Block, parent: Op | None, loop: Op | None) -> None:
-        for op in block.ops:
-            branch = parent if parent and parent.name == "if" else None
-            for sources, targets in control_edges(op, branch, loop):
-                self._flow(sources, targets)
-            if op.name == "assume":
-                self._flow(op.inputs, op.results)
-            for region in op.regions:
-                self._connect(region, op, op if op.name in ("for", "loop") else loop)
 
     def _merge_copies(self) -> None:
         count = -1
@@ -82,10 +76,5 @@ class Uses:
             elif not op.regions:
                 for source in op.inputs:
                     followers[source] += op.results
-        found = set()
-        while pending:
-            value = pending.pop()
-            if value.type is t.TOKEN and value not in found:
-                found.add(value)
-                pending += followers[value]
-        return found
+        reached = backward_slice(pending, lambda v: followers[v] if v.type is t.TOKEN else ())
+        return {value for value in reached if value.type is t.TOKEN}

@@ -7,18 +7,8 @@ from typing import Any
 from tilejit.errors import Location, UnsupportedError
 from tilejit.ir import types as t
 from tilejit.ir.bytecode.tables import FUNCTIONS, GLOBALS, PRODUCER, Cursor, Tables
-from tilejit.ir.nodes import (
-    Block,
-    Bounded,
-    Dense,
-    DivBy,
-    Function,
-    Global,
-    Module,
-    Op,
-    SameElements,
-    Value,
-)
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Block, Bounded, Dense, DivBy, Function, Global, Op, SameElements, Value
 from tilejit.ir.table import OPS, PREVIEW_CALL_OPCODE, Attr, OpSpec, complete
 
 _BY_OPCODE = {spec.opcode: spec for spec in OPS.values()}

@@ -8,7 +8,8 @@ from typing import Any
 
 from tilejit.errors import Location, ParseError, UnsupportedError
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Block, Dense, Function, Global, Module, Op
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Block, Dense, Function, Global, Op
 from tilejit.ir.table import OPS
 from tilejit.ir.text.parse_ops import OpParser
 

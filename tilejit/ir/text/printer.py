@@ -10,19 +10,28 @@ from typing import Any
 from tilejit.errors import Location
 from tilejit.ir import floats
 from tilejit.ir import types as t
-from tilejit.ir.nodes import Block, Bounded, Dense, DivBy, Function, Global, Module, Op, Value
-from tilejit.ir.table import OPS, Attr, named
+from tilejit.ir.nodes import Block, Bounded, Dense, DivBy, Function, Global, Op, Value
+from tilejit.ir.table import INTERNAL_ATTRS, OPS, Attr, named
 from tilejit.ir.text.syntax import syntax_of
 
 
-def print_module(module: Module, locations: bool = False) -> str:
-    """With `locations`, ops that came from a front end say from where."""
-    producer = f" attributes {{producer = {quoted(module.producer)}}}" if module.producer else ""
-    lines = [f"cuda_tile.module {_symbol(module.name)}{producer} {{"]
-    lines += [f"  {_global(variable)}" for variable in module.globals]
-    for function in module.functions:
+def print_module(
+    name: str, producer: str | None, variables: list[Global], functions: list[Function],
+    locations: bool,
+) -> str:  # fmt: skip
+    attributes = f" attributes {{producer = {quoted(producer)}}}" if producer else ""
+    lines = [f"cuda_tile.module {_symbol(name)}{attributes} {{"]
+    lines += [f"  {_global(variable)}" for variable in variables]
+    for function in functions:
         lines += _FunctionPrinter(locations).print(function)
     return "\n".join([*lines, "}\n"])
+
+
+def _internal(name: str, attrs: dict[str, Any]) -> str:
+    found = [
+        f"tilejit.{key} = {attrs[key]}" for key in INTERNAL_ATTRS.get(name, ()) if key in attrs
+    ]
+    return f" {{{_list(found)}}}" if found else ""
 
 
 def quoted(text: str) -> str:
@@ -142,7 +151,7 @@ class _FunctionPrinter:
             text += f" -> ({_list(function.result_types)})"
         if function.hints:
             text += f" optimization_hints={hints_text(function.hints)}"
-        self.lines.append(text)
+        self.lines.append(text + _internal("entry", function.attrs))
         self.block(function.body, "  ")
         return self.lines
 
@@ -153,7 +162,7 @@ class _FunctionPrinter:
             text = (
                 self.regular(op) if OPS[op.name].syntax else getattr(self, f"print_{op.name}")(op)
             )
-            self.lines.append(f"{indent}  {results}{op.name}{text}")
+            self.lines.append(f"{indent}  {results}{op.name}{text}{_internal(op.name, op.attrs)}")
             for position, region in enumerate(op.regions):
                 if position and not op.results and region.ops[0].name == "yield":
                     continue

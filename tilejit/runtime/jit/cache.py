@@ -11,12 +11,11 @@ import hashlib
 import json
 import os
 import re
-import stat
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import tilejit
 from tilejit import limits, settings
+from tilejit.system.private import SharedFolderError, is_private, read_private, write_private
 
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(code|\w+\.tmp)")
 _TRIM_ODDS = 16  # listing the folder is slow, so only about one store in this many does
@@ -49,15 +48,10 @@ def _seal(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Whether nobody can write it but this user, and root, who can write anything."""
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def refusal() -> str | None:
     """Why the folder is not used, if that is because of who may write it."""
     with contextlib.suppress(OSError, ValueError):
-        if not _is_private(os.stat(settings.cache_dir())):
+        if not is_private(os.stat(settings.cache_dir())):
             return "not used, because others can write to it; give it to yourself with mode 700"
     return None
 
@@ -69,51 +63,24 @@ def _warn_once(folder: str) -> None:
     logging.getLogger("tilejit").warning("tilejit: the cache %s is %s", folder, refusal())
 
 
-@contextlib.contextmanager
-def _private_folder() -> Iterator[int]:
-    """A descriptor, so that nobody can put another folder in its place once it is checked."""
-    folder = os.open(settings.cache_dir(), os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        if not _is_private(os.fstat(folder)):
-            _warn_once(settings.cache_dir())
-            raise PermissionError
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _opener(folder: int) -> Callable[[str, int], int]:
-    """It follows no link, and does not wait for a pipe."""
-    more = os.O_NOFOLLOW | os.O_NONBLOCK
-    return lambda name, flags: os.open(name, flags | more, 0o600, dir_fd=folder)
-
-
 def fetch(key: str) -> tuple[Any, bytes] | None:
     """The facts and the code that were stored."""
     try:
-        with _private_folder() as folder, open(f"{key}.code", "rb", opener=_opener(folder)) as file:
-            status = os.fstat(file.fileno())
-            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
-                return None
-            seal, body = file.read(32), file.read()
-            with contextlib.suppress(OSError):
-                os.utime(file.fileno())  # the least recently used go first
-    except (OSError, ValueError):
+        entry = read_private(settings.cache_dir(), f"{key}.code")
+    except (OSError, ValueError) as error:
+        if isinstance(error, SharedFolderError):
+            _warn_once(settings.cache_dir())
         return None
-    if seal != _seal(key, body):
+    if entry[:32] != _seal(key, entry[32:]):
         return None
-    facts, _, code = body.partition(b"\n")
+    facts, _, code = entry[32:].partition(b"\n")
     return json.loads(facts), code
 
 
 def store(key: str, facts: Any, code: bytes) -> None:
     body, draft = json.dumps(facts).encode() + b"\n" + code, f"{key}.{os.urandom(8).hex()}.tmp"
     try:
-        os.makedirs(settings.cache_dir(), mode=0o700, exist_ok=True)
-        with _private_folder() as folder:
-            with open(draft, "xb", opener=_opener(folder)) as file:
-                file.write(_seal(key, body) + body)
-            os.replace(draft, f"{key}.code", src_dir_fd=folder, dst_dir_fd=folder)
+        write_private(settings.cache_dir(), f"{key}.code", draft, _seal(key, body) + body)
     except (OSError, ValueError):
         _remove(os.path.join(settings.cache_dir(), draft))
         return

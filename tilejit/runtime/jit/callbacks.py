@@ -5,38 +5,37 @@ from __future__ import annotations
 import ctypes
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from tilejit import launch as reports
 from tilejit.errors import KernelError, launch_error
 from tilejit.ir.checks import pointee
-from tilejit.ir.effects import Effects, Origin, writes
-from tilejit.ir.nodes import Function, Module, Op
+from tilejit.ir.effects import Origin, writes
+from tilejit.ir.nodes import Op
 from tilejit.launch import Buffer, Grid, Launch
 from tilejit.lowering import abi
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.facts import Words
 from tilejit.runtime.arguments import parse_grid
 
 
+def moved(kernel: Analyzed, launch: Launch, words: Words) -> Launch:
+    """The repeat of a launch that has these words."""
+    values, buffers = words[3:], list(launch.buffers)
+    for pointer, number in kernel.pointers.items():
+        buffers[number] = buffers[number]._replace(address=values[kernel.parameters[pointer]])
+    return launch._replace(grid=parse_grid(words[:3]), values=values, buffers=buffers)
+
+
 class Host:
-    def __init__(
-        self,
-        module: Module,
-        function: Function,
-        effects: Effects,
-        launch: Launch,
-        code: Any,
-        cuts: int,
-    ) -> None:
-        """`function` is the one that the user wrote, however it was rewritten for `code`."""
-        self.module, self.function, self.effects = module, function, effects
-        self.buffers = [buffer._replace(owner=None) for buffer in launch.buffers]
-        self.timeout, self.progress, self.total = (
-            launch.timeout,
-            launch.progress,
-            math.prod(launch.grid),
+    def __init__(self, source: Analyzed, launch: Launch, items: int, code: Any) -> None:
+        """The launch's blocks run as so many work items."""
+        self.source, self.function, self.effects = source, source.function, source.effects
+        self.launch = launch._replace(
+            buffers=[each._replace(owner=None) for each in launch.buffers]
         )
-        self.cuts = cuts  # each block counts as 2^cuts
-        self.started = time.monotonic()
+        self.items, self.started = items, time.monotonic()
         self.code = code  # must live as long as the builtin that calls it
 
     def __call__(self, event: int, *words: int) -> None:
@@ -51,10 +50,11 @@ class Host:
     def tick(self, done: int, text: int, length: int) -> None:
         if length:
             reports.write_output(ctypes.string_at(text, length).decode(errors="replace"))
-        if self.progress:
-            self.progress(done >> self.cuts, self.total)
-        if self.timeout is not None and time.monotonic() - self.started > self.timeout:
-            raise reports.timed_out(self.timeout)
+        blocks, timeout = math.prod(self.launch.grid), self.launch.timeout
+        if self.launch.progress:
+            self.launch.progress(done * blocks // self.items, blocks)
+        if timeout is not None and time.monotonic() - self.started > timeout:
+            raise reports.timed_out(timeout)
 
     def fault(
         self, words: int, kind: int, serial: int, number: int, a: int, b: int, c: int
@@ -63,15 +63,14 @@ class Host:
             return KernelError(
                 f"cannot allocate {a:,} bytes of scratch memory", self.function.location
             )
-        gx, gy, _, *values = (ctypes.c_uint64 * (3 + len(self.function.body.args))).from_address(
-            words
-        )
+        given = (ctypes.c_uint64 * (3 + len(self.function.body.args))).from_address(words)
+        (gx, gy, _), _, buffers, *_ = moved(self.source, self.launch, given[:])
         block = number % gx, number // gx % gy, number // gx // gy
-        op = next(op for op in self.function.body.walk() if op.serial == serial)
+        op = next(op for op in self.source.ops if op.serial == serial)
         if kind == abi.OUT_OF_BOUNDS:
-            return self.bad_address(op, block, a, values)
+            return self.bad_address(op, block, a, buffers)
         if kind == abi.OUTSIDE_VIEW:
-            return reports.outside_view(op, block, c, a, b, self.sources(op, self.buffers))
+            return reports.outside_view(op, block, c, a, b, self.sources(op, buffers))
         if kind == abi.MISALIGNED:
             return reports.misaligned(op, block, a)
         if kind == abi.BAD_PIECE:
@@ -85,18 +84,16 @@ class Host:
             op, block, list(map(tuple, np.argwhere(flags == 0).tolist()))
         )
 
-    def sources(self, op: Op, buffers: list[Buffer]) -> list[Buffer]:
+    def sources(self, op: Op, buffers: Sequence[Buffer]) -> list[Buffer]:
         """The arguments and globals that a memory op's addresses may derive from."""
         names: list[Origin] = [*self.effects.pointer_parameters]
-        names += (variable.name for variable in self.module.globals)
+        names += (variable.name for variable in self.source.module.globals)
         origins = self.effects.origins_of(op)
         return [buffer for name, buffer in zip(names, buffers, strict=False) if name in origins]
 
-    def bad_address(self, op: Op, block: Grid, address: int, values: list[int]) -> KernelError:
-        by_parameter = dict(zip(self.function.body.args, values, strict=True))
-        parameters, buffers = self.effects.pointer_parameters, list(self.buffers)
-        for number, parameter in enumerate(parameters):  # a repeated launch has moved them
-            buffers[number] = buffers[number]._replace(address=by_parameter[parameter])
+    def bad_address(
+        self, op: Op, block: Grid, address: int, buffers: Sequence[Buffer]
+    ) -> KernelError:
         origins, named = self.effects.origins_of(op), self.sources(op, buffers)
         for buffer in buffers if None in origins else named:
             if writes(op) and not buffer.writable and address in range(*buffer.span):

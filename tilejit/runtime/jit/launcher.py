@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import mmap
-import os
-import threading
+import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
 from tilejit import limits
+from tilejit.launch import Launch
 from tilejit.lowering import abi
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.facts import LaunchFacts
 from tilejit.runtime.jit import cache, llvm
+from tilejit.runtime.jit.callbacks import Host
+from tilejit.runtime.jit.compile import Variant
+from tilejit.system.libc import initialise_locks
+from tilejit.system.memory import ZeroedMemory
+from tilejit.system.process import after_fork, fork_safe_lock
 
 _METH_FASTCALL = 0x80
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _pool: Pool | None = None
 
 
@@ -43,24 +50,19 @@ def _launcher_code() -> bytes:
     return code
 
 
-def _mapping(size: int) -> tuple[mmap.mmap, int]:
-    """Zeroed memory that costs nothing until it is touched, and its address."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    return memory, ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-
 class Pool:
     def __init__(self) -> None:
         self._library = llvm.Library(_launcher_code(), [abi.LAUNCH])
-        self._memory, self.address = _mapping(abi.POOL.size + limits.THREADS * abi.THREAD.size)
+        self._memory = ZeroedMemory(abi.POOL.size + limits.THREADS * abi.THREAD.size)
+        self.address = self._memory.address
         self._method = _MethodDef(b"launch", self._library.addresses[abi.LAUNCH], _METH_FASTCALL)
         prototype = ctypes.PYFUNCTYPE(
             ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         self._new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-        self._packs: tuple[mmap.mmap, int] | None = None
-        self._libc = ctypes.CDLL(None)
+        self._packs: ZeroedMemory | None = None
         self.forget_workers()
+        after_fork(self.forget_workers)
         # Workers run this code until the process ends, so it must outlive the interpreter.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -69,20 +71,13 @@ class Pool:
         for name in ("busy", "workers", "started", "gate", "sleepers"):
             ctypes.memset(self.address + abi.POOL.fields[name][0], 0, 8)
         ctypes.memset(self.address + abi.POOL.size, 0, limits.THREADS * abi.THREAD.size)
-        for name, initialise in (
-            ("mutex", "pthread_mutex_init"),
-            ("condition", "pthread_cond_init"),
-        ):
-            self._libc[initialise](ctypes.c_void_p(self.address + abi.POOL.fields[name][0]), None)
+        initialise_locks(*(self.address + abi.POOL.fields[n][0] for n in ("mutex", "condition")))
 
     def packs(self) -> tuple[int, int]:
         """The address and size of the cache of packed tiles; zeros if there is no room for it."""
         with _lock, contextlib.suppress(OSError):
-            if self._packs is None:
-                self._packs = _mapping(limits.PACK_CACHE_BYTES)
-                if hasattr(mmap, "MADV_HUGEPAGE"):
-                    self._packs[0].madvise(mmap.MADV_HUGEPAGE)
-        return (self._packs[1], limits.PACK_CACHE_BYTES) if self._packs else (0, 0)
+            self._packs = self._packs or ZeroedMemory(limits.PACK_CACHE_BYTES, huge_pages=True)
+        return (self._packs.address, limits.PACK_CACHE_BYTES) if self._packs else (0, 0)
 
     def builtin(self, plan: bytes, host: Callable[..., None]) -> Any:
         return self._new_builtin(ctypes.addressof(self._method), (plan, host), None)
@@ -96,11 +91,36 @@ def shared_pool() -> Pool:
     return _pool
 
 
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-    if _pool:
-        _pool.forget_workers()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+def bind_launcher(source: Analyzed, launch: Launch, facts: LaunchFacts, variant: Variant) -> Any:
+    """`source` and `launch` are as the user wrote them, and `facts` as the passes left them."""
+    pool, needs, work = shared_pool(), variant.needs, variant.needs.block_work + 1
+    factors = facts.kernel.function.attrs.get("log2_factors", ())
+    splits, merges = -sum(min(n, 0) for n in factors), sum(max(n, 0) for n in factors)
+    places = [source.parameters[pointer] for pointer in source.pointers]
+    items, spans = math.prod(facts.launch.grid) << splits, []
+    for number, buffer in enumerate(launch.buffers):
+        (low, high), relative = buffer.span, number < len(places)
+        spans += [places[number] if relative else -1, low - buffer.address * relative]
+        spans += [high - low, buffer.writable]
+    spans += [-1, 0, 0, 0] * (needs.most_threads(facts.threads) if needs.has_allocas else 0)
+    packs, pack_bytes = pool.packs() if needs.uses_pack_cache else (0, 0)
+    plan = {
+        "pool": pool.address,
+        "entry": variant.library.addresses[abi.ENTRY],
+        "packs": packs,
+        "pack_bytes": pack_bytes,
+        "value_count": len(launch.values),
+        "span_count": len(spans) // len(abi.TEMPLATE.fields),
+        "scratch_span": len(launch.buffers),
+        "threads": facts.threads,
+        "arena_bytes": needs.arena_bytes,
+        "smallest_chunk": needs.smallest_chunk << merges,
+        "largest_chunk": items // 200 if launch.progress else abi.NO_LIMIT,  # progress is by chunks
+        "spins": needs.spins,
+        "blocks_to_share": (abi.WORK_TO_SHARE << merges) // work,
+        "blocks_to_share_awake": (abi.WORK_TO_SHARE_AWAKE << merges) // work,
+        "splits": splits,
+    }
+    words = [*map(plan.__getitem__, abi.PLAN.fields), *spans]
+    host = Host(source, launch, items, variant.library)
+    return pool.builtin(struct.pack(f"{len(words)}q", *words), host)

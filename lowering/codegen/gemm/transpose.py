@@ -1,11 +1,11 @@
-"""Turns pieces of a transposed B's columns into the vectors that a product multiplies."""
+"""Transposes pieces of B's columns, in registers, into the vectors that a product multiplies."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilejit.lowering.codegen.gemm.products import TransposedB
-from tilejit.lowering.codegen.tiles.index import log2
+from tilejit.ir.shapes import log2
+from tilejit.lowering.codegen.gemm.shape import TransposedB
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_stored, stored_kind
 
@@ -15,8 +15,8 @@ PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within 
 def across(pieces: list[V], source: TransposedB) -> list[V]:
     """From a piece of words for each lane, a vector for each of their elements in turn."""
     b, side = pieces[0].b, pieces[0].lanes
-    turned = _turned([b.concatenate(pieces[j::side]) for j in range(side)])
-    return [term for words in turned for term in _terms(words, source)]
+    squares = _transposed([b.concatenate(pieces[j::side]) for j in range(side)])
+    return [term for words in squares for term in _terms(words, source)]
 
 
 def _terms(words: V, source: TransposedB) -> Iterator[V]:
@@ -30,7 +30,7 @@ def _terms(words: V, source: TransposedB) -> Iterator[V]:
         yield value
 
 
-def _turned(rows: list[V]) -> list[V]:
+def _transposed(rows: list[V]) -> list[V]:
     """Transposes each of the squares that lie side by side, by shuffles of one instruction each."""
     side, lanes = len(rows), rows[0].lanes
 

@@ -14,15 +14,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilejit.ir import types as t
-from tilejit.lowering.codegen.memory.bounds import hull
-from tilejit.lowering.codegen.memory.copies import define_copy
 from tilejit.lowering.codegen.tiles.arena import Buffer
+from tilejit.lowering.codegen.tiles.copies import define_copy
 from tilejit.lowering.codegen.tiles.index import NOTHING, Linear, doubling
 from tilejit.lowering.codegen.tiles.stored import CUT_BITS, SplitRows, Stored, Tail
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import to_stored
 
 _LONG_ROW_BITS = 8
+_FAR = 1 << 56  # more than any span, and small enough to add up
 
 
 class Axis(NamedTuple):
@@ -103,10 +103,10 @@ class Box:
         bits = list(self.axes[0].bits)
         return len(bits) >= _LONG_ROW_BITS and bits == list(range(len(bits)))
 
-    def tail(self, usable: V) -> Tail | None:
+    def tail(self, usable: V) -> Tail:
         inner = self.axes[0]
         length = usable.select(inner.high, inner.size)
-        return Tail(len(inner.bits), length) if self.has_long_rows else None
+        return Tail(len(inner.bits), length)
 
     def split(self, direct: V, buffer: Buffer) -> tuple[SplitRows, V]:
         """Long rows, used in place up to their last whole vector; and that part's length."""
@@ -171,3 +171,24 @@ class Loaded(Stored):
         if not self.is_staged:
             with self.b.when(~self.in_place & ~self.copied, rarely=True):
                 self.box.copy(self.buffers[0].touch(), self.padding)
+
+
+def hull(first: V, axes: Sequence[tuple[V, V]], size: int) -> tuple[V, V]:
+    """The lowest address and the byte count of a box, from each axis's count and byte stride."""
+    b = first.b
+    lowest, total = first, b.i64(size)
+    for count, stride in axes:
+        steps = (count - 1).intrinsic("smax", 0)
+        if steps.known is not None and stride.known is not None:
+            fixed = min(steps.known * abs(stride.known), _FAR)
+            lowest, total = lowest - fixed * (stride.known < 0), total + fixed
+            continue
+        if stride.known is not None and 0 < stride.known < _FAR:
+            total += steps.intrinsic("smin", _FAR // stride.known + 1) * stride
+            continue
+        magnitude = stride.intrinsic("smax", -stride)
+        wide = steps.resize("i128") * magnitude.resize("i128")
+        reach = wide.intrinsic("umin", _FAR).resize("i64")
+        lowest -= (stride < 0).select(reach, 0)
+        total += reach
+    return lowest, total

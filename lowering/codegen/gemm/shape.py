@@ -1,4 +1,4 @@
-"""What a matrix kernel is made for, and what it is called with."""
+"""What a microkernel is made for, and what it is called with."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from typing import NamedTuple
 from tilejit.ir import types as t
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.gemm.amx_order import CHUNK_TERMS
-from tilejit.lowering.codegen.gemm.dots import Dot
-from tilejit.lowering.codegen.gemm.prefetch_queue import LINE
 from tilejit.lowering.llvmir.values import V, bits_of
-from tilejit.lowering.target.machine import Machine
+from tilejit.lowering.target.machine import LINE, Caches, Machine
+from tilejit.lowering.target.products import SHALLOW_DEPTH, Dot
+from tilejit.lowering.target.tuning import Prefetching
 
 # Two of packing.Place; how much of K needs multiplying; and the columns that a transposed B has.
 PAIR = abi.Layout("*a a_stride a_strip *b b_stride b_strip depth width")
 Pair = dict[str, V]
-_DEPTH_BYTES = 2048  # of each row of A at a time, which keeps a strip of B in the L2 cache
-_NEAR_BYTES = 16 << 10  # of a strip of B that stays in the L1 cache
-SHALLOW_DEPTH = 64  # rows of the widest such strip
 LONG_ROW_BYTES = 1024
 _FEWEST_SUMS = 8  # that hide the latency of a multiply-add
 _FEWEST_BF16_SUMS = 12  # and of a dot of bf16
@@ -41,19 +38,20 @@ class Shape(NamedTuple):
     vectors: int  # in each row of the register block
     rows: int
     steps: int  # along K in each trip of the main loop
+    caches: Caches
+    prefetch: Prefetching
     a_in_place: bool = False  # if not, A is packed by rows
     in_k_loop: bool = False  # a K loop, whose operands come from beyond the L2 cache
     apart: bool = False  # each step is summed from zero, and then added to the rest
+    skews: bool = False  # see skewed.py
     skinny: bool = False  # for a few rows: B, read just once, need not be packed in strips
     dot: Dot | None = None  # then `k` counts words of several elements
     slow: bool = False  # the dot's slow form, which is exact for all operands
     parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
     transposed_b: TransposedB | None = None
-    stops_early: bool = False  # at each pair's `depth`, as a long product always does
+    stops_early: bool = False  # at each pair's `depth`, as a K loop always does
     scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
-    has_epilogue: bool = (
-        False  # they end in the call's `result`, whose rows are `pitch` bytes apart
-    )
+    has_epilogue: bool = False  # they end in the call's `result`, with rows `pitch` bytes apart
     narrows_to: t.Element | None = None  # on their way there, unless `result` is `out`
     fetched_size: int = 0  # or `result` is only prefetched, and has elements of so many bytes
     has_fast_dots: bool = False  # its dots are so quick that B must come from the L1 cache
@@ -86,15 +84,21 @@ class Shape(NamedTuple):
         return _FEWEST_BF16_SUMS if self.dot and self.dot.is_float else _FEWEST_SUMS
 
     @property
+    def near_bytes(self) -> int:
+        """Of a strip of B that stays in the L1 cache."""
+        return self.caches.l1 // 2
+
+    @property
     def depth(self) -> int:
         """How many pairs go through the registers at a time."""
         if self.is_shallow and self.k <= SHALLOW_DEPTH and not self.has_narrow_strips:
-            return _NEAR_BYTES // (self.strip * self.size * self.k)
-        row_bytes = _DEPTH_BYTES // 2 if self.has_narrow_strips else _DEPTH_BYTES
+            return max(1, self.near_bytes // (self.strip * self.size * self.k))
+        most = self.caches.l2 // 256  # bytes of each row of A, so that a strip of B stays in L2
+        row_bytes = most // 2 if self.has_narrow_strips else most
         if self.has_narrow_strips and self.k < 64:  # many short pieces crowd the same cache sets
             row_bytes //= 2
         if self.has_fast_dots:
-            row_bytes = _DEPTH_BYTES // 4
+            row_bytes = most // 4
         return max(1, row_bytes // self.size // self.k)
 
     @property
@@ -116,7 +120,11 @@ class Shape(NamedTuple):
     def streams_b(self) -> bool:
         """Whether a strip of B is too big for the L1 cache, and is worth prefetching into it."""
         depth = self.k * (self.depth if self.in_k_loop else 1)
-        return not self.skinny and self.vectors > 2 and depth * self.strip * self.size > _NEAR_BYTES
+        return (
+            not self.skinny
+            and self.vectors > 2
+            and depth * self.strip * self.size > self.near_bytes
+        )
 
     @property
     def has_edge_blocks(self) -> bool:
@@ -148,13 +156,14 @@ class Shape(NamedTuple):
         return self._replace(slow=True, in_k_loop=False, apart=apart, rows=rows, has_epilogue=False)
 
 
-def shape_for(machine: Machine, kind: str, m: int, n: int, k: int) -> Shape:
+def shape_for(machine: Machine, prefetch: Prefetching, kind: str, m: int, n: int, k: int) -> Shape:
     rows, widest = machine.register_block
     lanes = min(n, machine.vector_bytes * 8 // bits_of(kind))
     vectors = min(widest, n // lanes)
     # AMD's wide cores have issue slots to spare, and half the code compiles sooner.
     steps = 2 if machine.is_amd and machine.avx512 and vectors == widest else 4
-    return Shape(kind, m, n, k, lanes, vectors, min(m, rows if vectors == widest else 8), steps)
+    rows = min(m, rows if vectors == widest else 8)
+    return Shape(kind, m, n, k, lanes, vectors, rows, steps, machine.caches, prefetch)
 
 
 class Call(NamedTuple):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tilejit.ir.checks import pointee
-from tilejit.ir.effects import Origin, address_of, writes
-from tilejit.ir.nodes import Op
-from tilejit.ir.table import OPS
+from tilejit.ir.effects import Origin, address_of
+from tilejit.ir.nodes import Op, Value
 from tilejit.lowering import abi
-from tilejit.lowering.codegen.core.context import Context
+from tilejit.lowering.analysis.aliasing import Aliasing
+from tilejit.lowering.analysis.function import Analyzed
+from tilejit.lowering.codegen.tiles.arena import Arena
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
 
-_FAR = 1 << 56  # more than any span, and small enough to add up
 _MOST_INLINE = 6
 _REGION = abi.Layout("start length")
 
@@ -22,71 +23,61 @@ _REGION = abi.Layout("start length")
 class Spans:
     """Made before the block loop, so that what it works out holds for every block."""
 
-    def __init__(self, ctx: Context) -> None:
-        self.ctx, self.b = ctx, ctx.b
-        self.table, self.count = ctx.job["spans"], ctx.job["span_count"]
+    def __init__(
+        self, kernel: Analyzed, thread: abi.Record, job: abi.Record, checked: bool
+    ) -> None:
+        self.kernel, self.effects, self.b, self.checked = (
+            kernel,
+            kernel.effects,
+            job.pointer.b,
+            checked,
+        )
+        self.table, self.count = job["spans"], job["span_count"]
         self.ranges: dict[Origin, tuple[V, V]] = {}  # start and length
-        self.constant = {variable.name for variable in ctx.module.globals if variable.constant}
-        named: list[Origin] = [
-            *ctx.effects.pointer_parameters,
-            *(g.name for g in ctx.module.globals),
-        ]
+        variables = kernel.module.globals
+        self.constant = {variable.name for variable in variables if variable.constant}
+        named: list[Origin] = [*kernel.pointers, *(variable.name for variable in variables)]
         for number, origin in enumerate(named):
             span = abi.SPAN.at(self.table, number)
             self.ranges[origin] = span["start"], span["length"]
         self.total = sum((length for _, length in self.ranges.values()), self.b.i64(0))
         self.alloca_bytes = 0
-        self._place_allocas()
+        if kernel.named("alloca"):
+            self._place_allocas(thread, job)
         self._order = {origin: number for number, origin in enumerate(self.ranges)}
         self._changes: dict[Origin, V] = {}
         self._apart: dict[Origin, V] = {}
-        self.only_written: set[Origin] = set()
-        self.passes: dict[Op, list[Op]] = {}  # all the loads of an array that several loops read
 
-    def _place_allocas(self) -> None:
+    def _place_allocas(self, thread: abi.Record, job: abi.Record) -> None:
         """They come first in the arena, where one span per thread shows them to other blocks."""
-        ctx = self.ctx
-        allocas = [op for op in ctx.plan.function.body.walk() if op.name == "alloca"]
-        if not allocas:
-            return
-        base = ctx.thread["arena"].cast("ptrtoint", "i64")
-        for op in allocas:
+        base = thread["arena"].cast("ptrtoint", "i64")
+        for op in self.kernel.named("alloca"):
             size = (op.attrs["num_elem"] * max(pointee(op.result).bits, 8)) // 8
             alignment = op.attrs["alignment"]
             start = (base + (self.alloca_bytes + alignment - 1)) & -alignment
             self.ranges[op] = start, self.b.i64(size)
             self.alloca_bytes += size + alignment
-        span = abi.SPAN.at(self.table, ctx.job["scratch_span"] + ctx.thread["index"])
+        span = abi.SPAN.at(self.table, job["scratch_span"] + thread["index"])
         span["start"], span["writable"], span["length"] = base, 1, self.alloca_bytes
 
-    def find_overlaps(self) -> None:
+    def find_overlaps(self, arena: Arena, views: Mapping[Value, Any]) -> None:
         """Call this once the views that every block shares have been made."""
-        ctx, written = self.ctx, self.ctx.effects.written
+        aliasing, written = self.kernel.derived(Aliasing), self.effects.written
         reach: dict[Origin, dict[tuple[V, V], None]] = {}
-        read: dict[Origin, list[Op]] = {}
-        for op in ctx.plan.function.body.walk():
-            for origin in (
-                self._sorted(ctx.effects.origins_of(op)) if OPS[op.name].role == "memory" else ()
-            ):
-                if origin is not None:
-                    # A shared view is exact even for a C caller that gives no lengths.
-                    view = ctx.values.get(address_of(op)) if "view" in op.operands else None
-                    reach.setdefault(origin, {})[view.hull if view else self.ranges[origin]] = None
-                    if not writes(op):
-                        read.setdefault(origin, []).append(op)
-        self.only_written = reach.keys() - read.keys()
-        for loads in read.values():
-            if len({ctx.plan.loop_of[op] for op in loads}) == len(loads) > 1:
-                self.passes.update(dict.fromkeys(loads, loads))
+        for op in aliasing.accesses:
+            for origin in self._sorted(self.effects.origins_of(op) - {None}):
+                # A shared view is exact even for a C caller that gives no lengths.
+                view = views.get(address_of(op)) if "view" in op.operands else None
+                reach.setdefault(origin, {})[view.hull if view else self.ranges[origin]] = None
         stored = _Regions(
-            ctx, [each for origin in reach if origin in written for each in reach[origin]]
+            arena, [each for origin in reach if origin in written for each in reach[origin]]
         )
-        for origin in read:
+        for origin in (origin for origin in reach if origin in aliasing.readers):
             changes = self.b.const("i1", origin in written or None in written)
             for region in reach[origin] if not changes.known else ():
                 changes |= stored.overlap(*region)
             self._changes[origin] = changes
-        spans = _Regions(ctx, list(self.ranges.values()))
+        spans = _Regions(arena, list(self.ranges.values()))
         for number, (origin, region) in enumerate(self.ranges.items()):
             if origin in written:
                 self._apart[origin] = ~spans.overlap(*region, but=number)
@@ -97,10 +88,10 @@ class Spans:
 
     def may_change(self, op: Op) -> V:
         """Whether the kernel may write the memory that this load reads."""
-        unknown = self.b.const("i1", bool(self.ctx.effects.written))
+        unknown = self.b.const("i1", bool(self.effects.written))
         flags = (
             self._changes.get(origin, unknown)
-            for origin in self._sorted(self.ctx.effects.origins_of(op))
+            for origin in self._sorted(self.effects.origins_of(op))
         )
         return functools.reduce(V.__or__, flags)
 
@@ -111,8 +102,8 @@ class Spans:
     def holds(self, origins: Iterable[Origin], address: V, size: V | int, writing: bool) -> V:
         """Whether `size` bytes at `address` lie inside one of the origins' spans."""
         b = self.b
-        inside = b.const("i1", not self.ctx.options.checked)
-        for origin in self._sorted(origins) if self.ctx.options.checked else ():
+        inside = b.const("i1", not self.checked)
+        for origin in self._sorted(origins) if self.checked else ():
             if origin is None:
                 search = b.unit.helper("in_any_span", None, functools.partial(_define_search, b))
                 args = [self.table, self.count, address, b.i64(size), b.i64(writing)]
@@ -121,13 +112,9 @@ class Spans:
                 inside |= _within(*self.ranges[origin], address, b.i64(size))
         return inside
 
-    def check(self, op: Op, address: V, size: V | int) -> None:
-        inside = self.holds(self.ctx.effects.origins_of(op), address, size, writes(op))
-        self.ctx.fail_if(~inside, op, abi.OUT_OF_BOUNDS, self.reported(op, address))
-
     def reported(self, op: Op, address: V) -> V:
         """The host does not know where an `alloca` is, so it gets an offset for one."""
-        origin, *others = self.ctx.effects.origins_of(op)
+        origin, *others = self.effects.origins_of(op)
         return (
             address - self.ranges[origin][0] if isinstance(origin, Op) and not others else address
         )
@@ -136,10 +123,10 @@ class Spans:
 class _Regions:
     """Starts and lengths. Many go in a table, so that there is no code for each pair."""
 
-    def __init__(self, ctx: Context, regions: list[tuple[V, V]]) -> None:
-        self.b, self.regions = ctx.b, regions
+    def __init__(self, arena: Arena, regions: list[tuple[V, V]]) -> None:
+        self.b, self.regions = arena.b, regions
         if len(regions) > _MOST_INLINE:
-            self.table = ctx.arena.reserve(len(regions) * _REGION.size).pointer
+            self.table = arena.reserve(len(regions) * _REGION.size).pointer
             for number, (start, length) in enumerate(regions):
                 entry = _REGION.at(self.table, number)
                 entry["start"], entry["length"] = start, length
@@ -187,24 +174,3 @@ def _define_search(caller: Builder, name: str) -> None:
         ):
             b.ret(b.const("i1", 1))
     b.ret(b.const("i1", 0))
-
-
-def hull(first: V, axes: Sequence[tuple[V, V]], size: int) -> tuple[V, V]:
-    """The lowest address and the byte count of a box, from each axis's count and byte stride."""
-    b = first.b
-    lowest, total = first, b.i64(size)
-    for count, stride in axes:
-        steps = (count - 1).intrinsic("smax", 0)
-        if steps.known is not None and stride.known is not None:
-            fixed = min(steps.known * abs(stride.known), _FAR)
-            lowest, total = lowest - fixed * (stride.known < 0), total + fixed
-            continue
-        if stride.known is not None and 0 < stride.known < _FAR:
-            total += steps.intrinsic("smin", _FAR // stride.known + 1) * stride
-            continue
-        magnitude = stride.intrinsic("smax", -stride)
-        wide = steps.resize("i128") * magnitude.resize("i128")
-        reach = wide.intrinsic("umin", _FAR).resize("i64")
-        lowest -= (stride < 0).select(reach, 0)
-        total += reach
-    return lowest, total

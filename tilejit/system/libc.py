@@ -1,0 +1,35 @@
+"""The C library: its formatting, its floating-point state and its locks."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+libc = ctypes.CDLL(None)
+snprintf = libc.snprintf
+snprintf.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+
+
+@contextlib.contextmanager
+def default_float_state() -> Iterator[None]:
+    """Keeps the caller's rounding mode and flush-to-zero out of the `with`."""
+    libm = libc if hasattr(libc, "fesetenv") else ctypes.CDLL("libm.so.6")
+    default: Any = ctypes.c_void_p(-1)
+    if sys.platform == "darwin":
+        default = ctypes.byref(ctypes.c_char.in_dll(libm, "_FE_DFL_ENV"))
+    saved = (ctypes.c_uint64 * 16)()  # larger than any platform's fenv_t
+    libm.fegetenv(saved)
+    try:
+        libm.fesetenv(default)
+        yield
+    finally:
+        libm.fesetenv(saved)
+
+
+def initialise_locks(mutex: int, condition: int) -> None:
+    """At these addresses, for the native thread pool."""
+    libc.pthread_mutex_init(ctypes.c_void_p(mutex), None)
+    libc.pthread_cond_init(ctypes.c_void_p(condition), None)

@@ -1,0 +1,60 @@
+"""Files that nobody can write but this user, and root, who can write anything."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+
+
+class SharedFolderError(PermissionError):
+    pass
+
+
+def user_cache_folder() -> str:
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default)
+
+
+def is_private(status: os.stat_result) -> bool:
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
+    """A descriptor, so that nobody can put another folder in its place once it is checked."""
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not is_private(os.fstat(folder)):
+            raise SharedFolderError
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _opener(folder: int) -> Callable[[str, int], int]:
+    """It follows no link, and does not wait for a pipe."""
+    more = os.O_NOFOLLOW | os.O_NONBLOCK
+    return lambda name, flags: os.open(name, flags | more, 0o600, dir_fd=folder)
+
+
+def read_private(path: str, name: str) -> bytes:
+    """A file of the folder at `path`, which is then marked as recently used."""
+    with _opened(path) as folder, open(name, "rb", opener=_opener(folder)) as file:
+        status = os.fstat(file.fileno())
+        if not (stat.S_ISREG(status.st_mode) and is_private(status)):
+            raise PermissionError
+        with contextlib.suppress(OSError):
+            os.utime(file.fileno())
+        return file.read()
+
+
+def write_private(path: str, name: str, draft: str, data: bytes) -> None:
+    """It gets its name only once it is whole."""
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    with _opened(path) as folder:
+        with open(draft, "xb", opener=_opener(folder)) as file:
+            file.write(data)
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
