@@ -13,22 +13,26 @@ PACKAGES_torch = -e '.[cutile,test,bench]' $(TORCH)
 PACKAGES_lint = -e '.[lint]'
 PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
 
-.PHONY: demo test test-torch sweep lint bench clean
+.PHONY: demo test test-slow test-torch sweep lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tilejit run examples/softmax.mlir
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+	.venv-test/bin/python -m pytest -m "not slow" $(PYTEST_ARGS)
+
+# The same cases on other CPUs, and with each optimisation turned off.
+test-slow: .venv-test/ready
+	.venv-test/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
 # The tests that skip without torch and the other large packages, in an environment of their own.
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python -m pytest $(PYTEST_ARGS) $$(grep -l torch tests/test_*.py)
+	.venv-torch/bin/python -m pytest $(PYTEST_ARGS) $$(grep -rl torch tests --include 'test_*.py')
 
 # Generated kernels, of which `test` checks only a few.
 sweep: .venv-test/ready
-	.venv-test/bin/python tests/generated/sweep.py $(SWEEP_ARGS)
+	.venv-test/bin/python -m tests.support.generated.sweep $(SWEEP_ARGS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

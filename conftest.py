@@ -11,6 +11,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="tilejit-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     os.environ["TILEJIT_CACHE_DIR"] = folder.name
+    os.environ["TILEJIT_VERIFY"] = "1"
     os.environ.pop("PYTEST_ADDOPTS", None)  # some tests run pytest themselves
     # Idle threads of NumPy and torch would spin on the cores that the other workers need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -109,7 +109,7 @@ SPAN = Layout("start length writable")
 FAULT = "fault serial fault_block a b c"
 
 # One launch, shared by its threads. Blocks from `limit` on must not run, or must stop. In a kernel
-# that spins, `printer` is a lock, which holds its owner's index plus one. residency.py has the rest.
+# that spins, `printer` is a lock, which holds its owner's index plus one. See also residency.py.
 JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
     largest_chunk spins *packs pack_bytes epoch *host *ranges range_count

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import mpmath
 import numpy as np
-from op_values import INTS, from_memory, limits_of, same_numbers, to_memory
 
+from optests.op_values import INTS, from_memory, limits_of, same_numbers, to_memory
 from tilejit.ir.table import OPS
 
 LANES = 64  # a list with no shape is repeated to this length, to fill several vectors

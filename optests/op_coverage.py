@@ -6,9 +6,8 @@ import functools
 import json
 from collections import defaultdict
 
-from op_cases import load_cases
-
 import tilejit
+from optests.op_cases import load_cases
 from tilejit.harness.coverage import INDEX
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Op

@@ -5,9 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from op_cases import load_cases
 
 import tilejit
+from optests.op_cases import load_cases
 from tilejit.runtime.aot import export
 from tilejit.runtime.arguments import bind
 

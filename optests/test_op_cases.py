@@ -1,19 +1,19 @@
+import numpy as np
 import pytest
-from older_cpus import OLDER_CPUS
-from op_cases import load_cases
-from op_coverage import INDEX, elements, index_text, uses
 
 import tilejit
+from optests.older_cpus import OLDER_CPUS
+from optests.op_cases import load_cases
+from optests.op_coverage import INDEX, elements, index_text, uses
+from tests.support.launching import applied
+from tests.support.machines import as_if_large
 from tilejit.ir import types as t
 from tilejit.ir.table import OPS
+from tilejit.runtime.specialize.reporting import collect_remarks
 
 
-@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
-@pytest.mark.parametrize("engine", ["interp", "jit", *OLDER_CPUS])
-def test_case(case, engine, capsys, monkeypatch):
-    if engine in OLDER_CPUS:
-        monkeypatch.setenv("TILEJIT_CPU", engine)
-        engine = "jit"
+def launched(case, engine, capsys):
+    """Checks the results, and returns their bits."""
     kernel = tilejit.compile(tilejit.parse(case.text, case.name), engine=engine)
     arguments, error = case.arguments(), None
     try:
@@ -22,6 +22,34 @@ def test_case(case, engine, capsys, monkeypatch):
     except tilejit.KernelError as failure:
         error = failure.message
     case.check(arguments, capsys.readouterr().out, error)
+    return error or [np.asarray(each).tobytes() for each in arguments]
+
+
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("engine", ["interp", "jit"])
+def test_case(case, engine, capsys):
+    launched(case, engine, capsys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("cpu", OLDER_CPUS)
+def test_case_with_narrower_vectors(case, cpu, capsys, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CPU", cpu)
+    launched(case, "jit", capsys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+def test_turning_an_optimization_off_changes_no_bit(case, capsys, monkeypatch):
+    """Turning off one that the case does not take would change no code."""
+    as_if_large(monkeypatch)
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")  # for the order of atomics
+    with collect_remarks() as remarks:
+        expected = launched(case, "jit", capsys)
+    for name in {"all", *applied(remarks)}:
+        monkeypatch.setenv("TILEJIT_DISABLE", name)
+        assert launched(case, "jit", capsys) == expected, name
 
 
 def test_no_case_passes_when_nothing_runs():
@@ -69,4 +97,4 @@ def test_every_padding_has_a_case():
 
 
 def test_the_index_is_current():
-    assert INDEX.read_text() == index_text(), "run: python optests/op_coverage.py"
+    assert INDEX.read_text() == index_text(), "run: python -m optests.op_coverage"

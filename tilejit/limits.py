@@ -11,3 +11,5 @@ THREADS = 256
 PRINT_WIDTH = 4096
 PACK_CACHE_BYTES = 256 << 20
 DISK_CACHE_BYTES = 512 << 20
+SIGNATURES_KEPT = 1024  # for each cuTile kernel
+REPEATS_KEPT = 512  # launches on its quick path, for each combination of argument types

@@ -13,7 +13,7 @@ from tilejit.system.cpu import usable_cpus
 from tilejit.system.private import user_cache_folder
 
 _LAUNCH_VARIABLES = [
-    f"TILEJIT_{name}" for name in "NUM_THREADS ENGINE CHECK CPU DISABLE REMARKS".split()
+    f"TILEJIT_{name}" for name in ("NUM_THREADS", "ENGINE", "CHECK", "CPU", "DISABLE", "REMARKS")
 ]
 _THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (name.encode() for name in _LAUNCH_VARIABLES)
 _chosen_threads: int | None = None

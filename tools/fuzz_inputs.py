@@ -46,9 +46,9 @@ def _pick(samples: list[Any], rng: random.Random) -> Any:
 
 class Samples:
     def __init__(self) -> None:
-        sys.path += [str(ROOT / "tests"), str(ROOT / "optests")]
-        from ir_samples import corpus_inputs, sample_modules
-        from wheel_writer import NotInThisVersion, write_bytecode
+        sys.path.append(str(ROOT))
+        from tests.support.ir_samples import corpus_inputs, sample_modules
+        from tests.support.wheel_writer import NotInThisVersion, write_bytecode
 
         self.texts = [str(module.source) for module in sample_modules()]
         self.bytecode = []

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from math_accuracy import FUNCTIONS, UNARY, arguments, compile_function, errors
-from vector_loop import TARGETS
+from tests.support.math_accuracy import FUNCTIONS, UNARY, arguments, compile_function, errors
+from tests.support.vector_loop import TARGETS
 
 BATCH = 1 << 14
 

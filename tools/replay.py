@@ -66,9 +66,9 @@ def _benchmark_cases() -> Iterator[Case]:
 
 
 def _generated_cases(folder: Path) -> Iterator[Case]:
-    pass
+    from tests.support.generated.check import arguments_of, load_kernel
+    from tests.support.generated.generator import generate
     from tilejit.cutile.launcher import prepare
-    from tilejit.harness.specs import generate
 
     for seed in range(_GENERATED):
         program, cpu = generate(seed), (*CPUS, "x86-64")[seed % (len(CPUS) + 1)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 from tilejit.ir.match import is_lazy
 from tilejit.ir.nodes import Op
 from tilejit.lowering.analysis.uses import Uses

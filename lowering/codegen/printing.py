@@ -6,7 +6,7 @@ import math
 
 from tilejit import limits
 from tilejit.ir import types as t
-from tilejit.ir.formats import Directive, split_format
+from tilejit.ir.literals.formats import Directive, split_format
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.shapes import log2
 from tilejit.lowering import abi

@@ -55,7 +55,7 @@ class Unit:
         self.functions: list[Builder] = []
         self.declarations: dict[str, str] = {}
         self._helpers: dict[Hashable, str] = {}
-        self._constants: dict[bytes, str] = {}
+        self.constants: dict[bytes, str] = {}
 
     def function(
         self, name: str, result: str, parameters: dict[str, str], internal: bool = False
@@ -73,7 +73,7 @@ class Unit:
         return self._helpers[name, key]
 
     def constant(self, data: bytes) -> str:
-        return self._constants.setdefault(data, f"@data.{len(self._constants)}")
+        return self.constants.setdefault(data, f"@data.{len(self.constants)}")
 
     def variable(self, name: str, data: bytes, alignment: int = 64, public: bool = False) -> str:
         """A global that starts as `data`. Public ones are constant."""
@@ -96,7 +96,7 @@ class Unit:
         parts = [
             MOSTLY_PRODUCTS * self.is_mostly_products + f'target triple = "{machine.triple}"\n'
         ]
-        for data, name in self._constants.items():
+        for data, name in self.constants.items():
             parts.append(f"{name} = private unnamed_addr constant {_bytes(data)}, align 64")
         parts += [str(function) for function in self.functions]
         parts += filter(None, self.declarations.values())

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tilejit.lowering.llvmir.builder import Builder
+from typing import Any
 
 FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _FOLDS: dict[str, Callable[[int, int], int]] = {
@@ -38,7 +35,8 @@ class V:
 
     __slots__ = ("b", "kind", "known", "lanes", "ref", "type")
 
-    def __init__(self, b: Builder, kind: str, lanes: int, ref: str, known: Any = None) -> None:
+    def __init__(self, b: Any, kind: str, lanes: int, ref: str, known: Any = None) -> None:
+        """`b` is the Builder of its function, which is defined in terms of this class."""
         self.b, self.kind, self.lanes, self.ref = b, kind, lanes, ref
         self.type = type_of(kind, lanes)
         self.known = known  # every lane's value, for a constant; integers signed, but true is 1

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from tilejit.ir import types as t
-from tilejit.ir.floats import FORMATS, decode
+from tilejit.ir.literals.floats import FORMATS, decode
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
 from tilejit.lowering.numerics.math.basics import (

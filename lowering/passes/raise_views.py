@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, synchronises
-from tilejit.ir.floats import padding_bits
+from tilejit.ir.literals.floats import padding_bits
 from tilejit.ir.match import constant_of, without_assumptions, without_reshaping
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.rewrite import Appender, Copier, remove_dead_ops

@@ -43,7 +43,7 @@ def is_too_large_to_fuse(tile: Costed) -> bool:
 def is_worth_a_buffer(
     uses: Uses, value: Value, tile: Costed, repeats: bool, has_home: bool
 ) -> bool:
-    """`repeats` says that some elements are copies, and `has_home` that it must be stored anyway."""
+    """With `repeats`, some elements are copies. With `has_home`, it must be stored anyway."""
     if value in uses.addresses:
         return False
     if repeats or any(user.name == "broadcast" for user in uses.users[value]):

@@ -32,7 +32,7 @@ _NARROWEST_JAMMED, _MOST_JAMMED_VECTORS, _MOST_JAMMED_COST = (
 
 
 class Accumulation(NamedTuple):
-    """For a loop that only moves along rows, and adds what it reads to the tiles that it carries."""
+    """For a loop that only moves along rows, and adds what it reads to its carried tiles."""
 
     rows: int  # that go through its steps together: 1 if it is interchanged, else they are jammed
     columns: int  # likewise

@@ -28,7 +28,7 @@ class Prefetching(NamedTuple):
     copy: Prefetch = TO_L1  # a lone loop that moves along a few long rows
     gathered_rows: Prefetch = Prefetch(1, 512)  # the start of each
     one_row: Prefetch = Prefetch(1, 6144)  # that an interchanged loop reads from end to end
-    four_rows: Prefetch = Prefetch(1, 256)  # that a memory-bound loop reads at once
+    four_rows: Prefetch = Prefetch(1, 256)  # that a jammed loop reads at once
     rows_below: Prefetch = NEVER  # in a reduction down long rows
     rows_of_b: Prefetch = NEVER  # in a skinny product
     columns_of_b: Prefetch = Prefetch(1, 256)  # likewise, if B is transposed
@@ -49,7 +49,6 @@ class Tuning(NamedTuple):
     jammed_row_bytes: int = 0
     jams_only_shared_rows: bool = False  # those that all read another, which is then read less
     reads_b_by_lines: bool = False  # a line of each row in turn, in a skinny product
-    skews_columns: bool = False  # of a transposed B, if eight would fill a set of the L1 cache
     divides_quickly: bool = False  # by a scalar, no slower than through its corrected inverse
     # A vector of 512 bits takes two turns, so a product has time to read B from L2, and a chain of
     # ops needs three others to overlap with.
@@ -68,7 +67,6 @@ ZEN3 = Tuning(
     _ahead(384)._replace(copy=NEVER, unpacked_tiles=NEVER, result=TO_L2),
     nontemporal_stores=True,
     jammed_row_bytes=3072,
-    skews_columns=True,
 )
 # It wants 16 KiB on their way to the L2 cache, in all the rows that a loop reads at once.
 ZEN4 = Tuning(

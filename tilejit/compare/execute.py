@@ -19,9 +19,9 @@ from tilejit.compare.pairing import Pair, Side
 from tilejit.compare.report import RESULTS, ArrayResult, Comparison, Finding
 from tilejit.errors import KernelError, LaunchError, Location
 from tilejit.harness.invocation import element_of
-from tilejit.ir import floats
 from tilejit.ir import types as t
 from tilejit.ir.effects import Origin, is_pointer
+from tilejit.ir.literals import floats
 from tilejit.ir.nodes import Value
 from tilejit.launch import Buffer, Grid
 from tilejit.runtime.arguments import describe_parameters, global_buffers, scalar_bits

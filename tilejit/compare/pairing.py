@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilejit.compare.flow.uses import Uses
+from tilejit.compare.uses import Uses
 from tilejit.errors import launch_error
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer

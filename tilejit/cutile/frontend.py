@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tilejit import limits
 from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
 from tilejit.cutile.negative_strides import allow_negative_strides
@@ -18,7 +19,6 @@ from tilejit.launch import Buffer
 from tilejit.runtime.kernel import Kernel
 from tilejit.system.process import fork_safe_lock
 
-_SIGNATURES_KEPT = 1024  # for each kernel
 hooked = False  # whether `ct.kernel._compile` leads to `compile_bytecode`; the backend sets it
 _lock = fork_safe_lock()
 
@@ -75,7 +75,7 @@ class Compilations:
             return found
         with _lock:
             if key not in self.by_signature:
-                if len(self.by_signature) >= _SIGNATURES_KEPT:
+                if len(self.by_signature) >= limits.SIGNATURES_KEPT:
                     del self.by_signature[next(iter(self.by_signature))]
                 self.by_signature[key] = self._compile(kernel, binding)
             return self.by_signature[key]

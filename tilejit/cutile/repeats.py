@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilejit import limits
 from tilejit.cutile.binding import Binding
 from tilejit.cutile.signature import ALIGNMENT
 from tilejit.cutile.versions import Hint
 from tilejit.settings import fingerprint
 
-_PROFILES_KEPT, _REPEATS_KEPT = 8, 512  # for each kernel, and for each of its profiles
+_PROFILES_KEPT = 8  # for each kernel
 # From a summary of something odd: a wrong count, a float past 32 bits, a sparse tensor.
 NOT_A_REPEAT = (LookupError, TypeError, ValueError, OverflowError, RuntimeError)
 _DATA_FIELD = object.__basicsize__  # NumPy's C ABI puts an array's data pointer first
@@ -115,7 +116,7 @@ class Repeats:
         if known is None:
             known = {}
             self.profiles = ((summarise, known), *self.profiles[: _PROFILES_KEPT - 1])
-        if len(known) >= _REPEATS_KEPT:
+        if len(known) >= limits.REPEATS_KEPT:
             known.clear()
         first_fixed = 3 + len(binding.varying)
         sources = list(range(first_fixed, first_fixed + len(binding.values)))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 from tilejit.runtime.arguments import numpy_dtype
 
 Array = np.ndarray[Any, Any]

@@ -13,7 +13,7 @@ import numpy as np
 from tilejit.interp.integers import COMPARISONS
 from tilejit.interp.numbers import Array, Rule, decode, encode, integer, wrap
 from tilejit.ir import types as t
-from tilejit.ir.floats import FORMATS
+from tilejit.ir.literals.floats import FORMATS
 from tilejit.ir.nodes import Op
 
 _DIRECTED = ("zero", "negative_inf", "positive_inf")

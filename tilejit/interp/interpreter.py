@@ -24,7 +24,7 @@ from tilejit.interp.printing import printed
 from tilejit.interp.views import Lanes, Tensor
 from tilejit.ir import types as t
 from tilejit.ir.effects import Effects, Origin, address_of, is_pointer, spin_loops, writes
-from tilejit.ir.floats import padding_bits
+from tilejit.ir.literals.floats import padding_bits
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.table import OPS

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 
 Array = Any  # a NumPy array, or the scalar that NumPy makes of one of rank 0
 Rule = Callable[..., Array]  # from an op and its operands' tiles to the result's

@@ -11,7 +11,7 @@ import numpy as np
 from tilejit import limits
 from tilejit.interp.numbers import Array, decode, index, integer
 from tilejit.ir import types as t
-from tilejit.ir.formats import Directive, split_format
+from tilejit.ir.literals.formats import Directive, split_format
 from tilejit.ir.nodes import Op
 from tilejit.system.libc import snprintf
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tilejit.errors import VerifyError
 from tilejit.ir import types as t
-from tilejit.ir.formats import Directive, split_format
+from tilejit.ir.literals.formats import Directive, split_format
 from tilejit.ir.nodes import Bounded, DivBy, Op, Value
 
 Check = Callable[[Op], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilejit.ir.nodes import Function, Global
-from tilejit.ir.text.printer import print_module
+from tilejit.ir.printer import print_module
 
 
 class Module:

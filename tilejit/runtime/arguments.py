@@ -14,8 +14,8 @@ import numpy as np
 
 from tilejit import limits
 from tilejit.errors import launch_error
-from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function, Value
 from tilejit.launch import Buffer, Grid

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from tilejit.ir.nodes import Value
 from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.core.prefetch import fetch_ahead
 from tilejit.lowering.codegen.core.splitting import count_along
 from tilejit.lowering.codegen.tiles.index import (
     LANE,
@@ -24,7 +23,7 @@ from tilejit.lowering.codegen.tiles.index import (
 )
 from tilejit.lowering.codegen.tiles.lazy import Strided, Tile, Uniform, is_computed
 from tilejit.lowering.codegen.tiles.padding import tail_of, vectors_before
-from tilejit.lowering.codegen.tiles.stored import SplitRows, Stored, Tail
+from tilejit.lowering.codegen.tiles.stored import Stored, Tail
 from tilejit.lowering.llvmir.builder import Variable
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
@@ -34,10 +33,8 @@ from tilejit.lowering.schedule.cost import (
     is_worth_a_buffer,
     vector_bits,
 )
-from tilejit.lowering.target.machine import LINE
 
 _HALF_VECTOR = 32  # bytes
-_INTERLEAVED_BITS = 2  # of the rows that are read at once
 
 
 def with_lanes(bits: int, positions: Sequence[int]) -> Index:
@@ -90,15 +87,6 @@ def is_transposed(ctx: Context, tile: Tile) -> bool:
     return bool(transposed_bits(ctx, tile, range(min(tile.bits, log2(ctx.b.machine.lanes)))))
 
 
-def _long_rows(tile: Tile, destination: Stored) -> SplitRows | None:
-    """The one matrix that a cheap loop reads from the caller's memory, if it writes none there."""
-    everywhere = lane_bits(tile.bits)
-    leaves = tile.leaves(everywhere) if tile.cost <= CHEAP else ()
-    found = [leaf for leaf, index in leaves if isinstance(leaf, SplitRows) and index == everywhere]
-    alone = len(found) == 1 and destination.is_dense
-    return found[0] if alone and found[0].row_bits < tile.bits else None
-
-
 def write(
     ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None, widest: int = 2
 ) -> Tail | None:
@@ -138,31 +126,12 @@ def write(
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    rows = None if jam or order != sorted(order) else _long_rows(tile, destination)
-    if rows and ctx.takes("interleave-rows"):
-        _write_interleaved(ctx, tile, destination, rows)
-        return None
     with loop_nest(ctx, start, rest, [tile, destination], jam) as index:
         ctx.prefetcher.offer(index, rest, work)
         for here in variants(index, jam):
             destination.put(here, tile.vector(here, lanes))
             ctx.work += bool(jam) * 4
     return None
-
-
-def _write_interleaved(ctx: Context, tile: Tile, destination: Stored, rows: SplitRows) -> None:
-    """Reads a line from each of a few rows in turn, so that the CPU's prefetchers follow all."""
-    across = min(log2(LINE // rows.element.bytes), vector_bits(ctx.b.machine, tile, rows.row_bits))
-    lanes, together = 1 << across, range(rows.row_bits, tile.bits)[:_INTERLEAVED_BITS]
-    start = with_lanes(tile.bits, range(across))
-    rest = [position for position in range(across, tile.bits) if position not in together]
-    with loop_nest(ctx, start, rest, [tile, destination], together) as index:
-        ctx.prefetcher.offer(index, rest, (tile.cost + 1) * lanes << len(together), rows)
-        # All the loads first, so that their misses overlap.
-        for here, value in [(at, tile.vector(at, lanes)) for at in variants(index, together)]:
-            fetch_ahead(ctx.schedule.prefetch.four_rows, rows.address(here))
-            destination.put(here, value)
-            ctx.work += 4
 
 
 @contextlib.contextmanager

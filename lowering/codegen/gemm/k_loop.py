@@ -21,7 +21,6 @@ from tilejit.lowering.codegen.gemm.operands import (
 from tilejit.lowering.codegen.gemm.packing import Operand
 from tilejit.lowering.codegen.gemm.prefetch_queue import PrefetchQueue
 from tilejit.lowering.codegen.gemm.shape import PAIR, Call, Shape
-from tilejit.lowering.codegen.gemm.skewed import may_skew
 from tilejit.lowering.codegen.memory.access import next_store
 from tilejit.lowering.codegen.tiles.arena import Buffer
 from tilejit.lowering.codegen.tiles.lazy import Tile
@@ -94,7 +93,6 @@ class KLoop:
         shape = shape._replace(in_k_loop=True, apart=self.gemm.adds_apart)
         if shape.has_narrow_strips and shape.n >= 4 * shape.strip and shape.m > FEW_ROWS:
             shape = shape._replace(a_in_place=False)  # each strip reads A again, so packing pays
-        shape = shape._replace(skews=may_skew(b.machine, shape) and self.ctx.takes("skew-columns"))
         shape = self.epilogue.suited(shape) if self.epilogue else shape
         rows, columns = left.extent(of_rows=True), right.extent(of_rows=transposed_b)
         for variable, extent in zip(self.differing, (rows, columns), strict=True):
@@ -179,8 +177,6 @@ class KLoop:
             rows,
             columns,
             *self.queue.take(),
-            out,
-            out,
             *ending,
         )
         b.either(

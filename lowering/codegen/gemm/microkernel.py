@@ -162,14 +162,8 @@ class _Product:
                     total.set(0)
             return
         with b.when(~is_new):
-            for at, (total, place) in enumerate(zip(sums, places, strict=True)):
-                if shape.scaled:
-                    i, j = divmod(at, width)
-                    start = self.call.start.offset(row * shape.n + self.column, kind)
-                    scale = self.call.scales.offset(row, kind).offset(i, kind).load(kind)
-                    total.set(start.offset(i * shape.n + j * lanes, kind).load(kind, lanes) * scale)
-                else:
-                    total.set(place.load(kind, lanes))
+            for total, place in zip(sums, places, strict=True):
+                total.set(place.load(kind, lanes))
         with self.pairs() as (number, pair):
             self.add_pair(number, pair, self.top, row, sums, width)
         totals = results()

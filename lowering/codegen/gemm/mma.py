@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 
 from tilejit.ir import types as t
-from tilejit.ir.match import is_one_matrix
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context, lowers
-from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
+from tilejit.lowering.codegen.core.loops import define, materialize, write
 from tilejit.lowering.codegen.gemm.dots import ExactnessGuard, dot_operands
 from tilejit.lowering.codegen.gemm.edges import has_edges, needed_depth, needed_sizes
 from tilejit.lowering.codegen.gemm.microkernel import multiply, spread
@@ -21,7 +20,7 @@ from tilejit.lowering.codegen.gemm.operands import (
     transposed,
 )
 from tilejit.lowering.codegen.gemm.shape import PAIR, Call
-from tilejit.lowering.codegen.tiles.index import ZERO, bits_of_value
+from tilejit.lowering.codegen.tiles.index import bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, remap
 from tilejit.lowering.codegen.tiles.stored import Stored
 from tilejit.lowering.llvmir.values import V
@@ -43,21 +42,13 @@ def _as_float(tile: Tile, wide: t.Scalar) -> Tile:
 
 
 def _multiply_once(
-    ctx: Context,
-    op: Op,
-    gemm: Gemm,
-    lhs: Tile,
-    rhs: Tile,
-    out: Stored,
-    fresh: bool,
-    scaled: tuple[Stored, Stored] | None,
+    ctx: Context, op: Op, gemm: Gemm, lhs: Tile, rhs: Tile, out: Stored, fresh: bool
 ) -> None:
     b, (shape, left, right) = ctx.b, operands_of(ctx, op, lhs, rhs, gemm)
     height = shape.m if gemm.swapped else min(shape.m, op.attrs.get("kept_rows", shape.m))
     is_skinny = shape.m <= FEW_ROWS and right.row_stride is not None and not shape.transposed_b
     if is_skinny and ctx.takes("skinny-gemm"):
         shape = shape.as_skinny().with_all_registers(height)
-    shape = shape._replace(scaled=scaled is not None)
     buffers = [ctx.arena.allocate(operand.room) for operand in (left, right)]
     pair = PAIR.new(b)
     set_place(pair, "a", left.place(b.const("i1", 1), False, buffers[0].touch()))
@@ -69,46 +60,27 @@ def _multiply_once(
         sizes = needed_sizes(ctx, op, shape, left, right, fresh)
         pair["depth"] = depth = needed_depth(shape, pair, right, sizes[0])
         shape = shape._replace(stops_early=depth.known is None)
-    start, scales = (each.touch() for each in scaled or (out, out))
     pairs, ending = (pair.pointer, b.i64(1)), (out.touch(), b.i64(0))
-    call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, start, scales, *ending)
+    call = Call(out.touch(), *pairs, b.const("i1", fresh), *sizes, *nothing, *ending)
     guard = shape.dot and ExactnessGuard(b, shape.dot, None if fresh else out, gemm.is_slow)
     if guard:
         admit(guard, left, right)
     multiply(b, shape, call, guard.take() if guard else None)
     if (sizes[0].known, sizes[1].known) != (shape.m, shape.n):
         spread(b, shape, out.touch(), *sizes)
-    for buffer in (*buffers, *(scaled or ())):
+    for buffer in buffers:
         buffer.touch()
     for operand in (left, right):
         if isinstance(operand.leaf, Stored):
             operand.leaf.touch()
 
 
-def _scaled_rows(ctx: Context, op: Op, initial: Tile) -> tuple[Stored, Stored] | None:
-    """A matrix and a factor for each row, if the sums start as their product, as in attention."""
-    if not isinstance(initial, Map) or initial.name != "mulf" or not is_one_matrix(op.result):
-        return None
-    (m, n), attrs = op.result.shape[-2:], initial.attrs
-    plain = attrs["rounding_mode"] == "nearest_even" and not attrs["flush_to_zero"]
-    if not plain or m <= FEW_ROWS or initial.element is not t.F32:
-        return None
-    for matrix, factors in (initial.operands, initial.operands[::-1]):
-        fits = isinstance(matrix, Stored) and matrix.is_dense and not factors.depends & n - 1
-        if fits and isinstance(matrix, Stored) and ctx.takes("scaled-accumulator"):
-            column = remap(factors, log2(m), [*(ZERO,) * log2(n), *range(log2(m))])
-            return matrix, in_dense_buffer(ctx, column)
-    return None
-
-
 def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, out: Stored) -> Tile:
     """`initial + lhs x rhs`, for each matrix of the batch. It may or may not be left in `out`."""
     gemm, fresh = ctx.schedule.gemms[op], initial is None or is_zero(initial)
-    is_plain = not (gemm.swapped or gemm.transposed_rows or gemm.dot)
-    scaled = None if initial is None or not is_plain else _scaled_rows(ctx, op, initial)
     if gemm.swapped:
         out = ctx.new_tile(out.element, out.bits)
-    if initial is not None and not fresh and not scaled:
+    if initial is not None and not fresh:
         write(ctx, transposed(initial, op.result.shape[-1]) if gemm.swapped else initial, out)
     batches = op.result.shape[0] if len(op.result.shape) == 3 else 1
     count, before = log2(batches), ctx.work
@@ -119,7 +91,7 @@ def _product(ctx: Context, op: Op, lhs: Tile, rhs: Tile, initial: Tile | None, o
         )
         corner = out.touch().offset(batch * (out.element.bytes << out.bits - count))
         matrix = Stored(corner, out.element, out.strides[: out.bits - count], out.buffers)
-        _multiply_once(ctx, op, gemm, left, right, matrix, fresh, scaled)
+        _multiply_once(ctx, op, gemm, left, right, matrix, fresh)
         out.touch()
     ctx.work = before + (ctx.work - before) * batches
     return transposed(out, op.result.shape[-2]) if gemm.swapped else out

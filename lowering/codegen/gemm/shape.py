@@ -43,15 +43,13 @@ class Shape(NamedTuple):
     a_in_place: bool = False  # if not, A is packed by rows
     in_k_loop: bool = False  # a K loop, whose operands come from beyond the L2 cache
     apart: bool = False  # each step is summed from zero, and then added to the rest
-    skews: bool = False  # see skewed.py
     skinny: bool = False  # for a few rows: B, read just once, need not be packed in strips
     dot: Dot | None = None  # then `k` counts words of several elements
     slow: bool = False  # the dot's slow form, which is exact for all operands
     parts: int = 1  # each pair stands for so many of the kernel's own `mma` ops
     transposed_b: TransposedB | None = None
     stops_early: bool = False  # at each pair's `depth`, as a K loop always does
-    scaled: bool = False  # the sums start as the call's `start`, each row times its `scales`
-    has_epilogue: bool = False  # they end in the call's `result`, with rows `pitch` bytes apart
+    has_epilogue: bool = False  # the sums end in the call's `result`, with rows `pitch` bytes apart
     narrows_to: t.Element | None = None  # on their way there, unless `result` is `out`
     fetched_size: int = 0  # or `result` is only prefetched, and has elements of so many bytes
     has_fast_dots: bool = False  # its dots are so quick that B must come from the L1 cache
@@ -177,8 +175,6 @@ class Call(NamedTuple):
     columns: V
     queue: V
     queue_end: V
-    start: V
-    scales: V
     result: V
     pitch: V
 

@@ -6,19 +6,23 @@ the launch has. So each vector of sums is one chain of multiply-adds, and severa
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import reduce
 
 from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.gemm.amx_order import CHUNK_TERMS, Chunks
 from tilejit.lowering.codegen.gemm.shape import PAIR, Call, Shape, TransposedB
-from tilejit.lowering.codegen.gemm.skewed import PAGE, add_skewed, suits_skewing
 from tilejit.lowering.codegen.gemm.skinny import start_sums
-from tilejit.lowering.codegen.gemm.transpose import PIECE_BYTES, across
 from tilejit.lowering.llvmir.builder import Builder
 from tilejit.lowering.llvmir.values import V
+from tilejit.lowering.numerics.elements import from_stored, stored_kind
 from tilejit.lowering.target.machine import LINE
 from tilejit.lowering.target.tuning import Prefetch
+
+_PAGE = 4096  # columns a multiple of this apart share the L1 cache's sets
+
+_PIECE_BYTES = 16  # of each column of B at a time: shuffles are cheapest within so many
 
 
 def define_skinny_transposed(b: Builder, shape: Shape, source: TransposedB) -> None:
@@ -26,13 +30,9 @@ def define_skinny_transposed(b: Builder, shape: Shape, source: TransposedB) -> N
     start_sums(b, shape, call, call.rows + (shape.rows - 1) & -shape.rows)
     # Chains that kept in step would push each other's lines out of the cache.
     pair_bytes = shape.k * source.element.bytes
-    apart = PAGE // shape.vectors // pair_bytes
+    apart = _PAGE // shape.vectors // pair_bytes
     lag = (call.length >> log2(shape.vectors)).intrinsic("smin", apart if shape.in_k_loop else 0)
     chains = [_Chain(b, shape, pair_bytes, n, lag * n) for n in range(shape.vectors)]
-    if shape.skews:
-        with b.when(suits_skewing(b, shape, call)):
-            add_skewed(b, shape, source, call)
-            b.ret()
     if joins_pairs := shape.in_k_loop and not shape.apart:
         _count_runs(b, shape, call, pair_bytes)
     with b.when(call.length > 0), b.forever() as done:
@@ -155,7 +155,7 @@ class _Chain:
 def _add_run(b: Builder, shape: Shape, source: TransposedB, readers: list[_Reader], run: V) -> None:
     kind, lanes, size = shape.kind, shape.lanes, source.element.bytes
     word, word_bytes = ("double", 8) if size == 8 else ("float", 4)
-    side = min(lanes, min(PIECE_BYTES, shape.k * size) // word_bytes)
+    side = min(lanes, min(_PIECE_BYTES, shape.k * size) // word_bytes)
     step = side * word_bytes // size
     dot, terms = source.rounds_as, min(CHUNK_TERMS, shape.step)
     chunked = [Chunks(b, each.sums, terms) if dot and dot.amx else None for each in readers]
@@ -166,7 +166,7 @@ def _add_run(b: Builder, shape: Shape, source: TransposedB, readers: list[_Reade
         for reader, chunks in zip(readers, chunked, strict=True):
             if shape.in_k_loop:
                 reader.fetch_just_ahead(first >> log2(step), shape.prefetch.columns_of_b)
-            vectors = across([reader.column(j).load(word, side) for j in range(lanes)], source)
+            vectors = _across([reader.column(j).load(word, side) for j in range(lanes)], source)
             for k in (number ^ swaps_pairs for number in range(step)):
                 for i, (row, total) in enumerate(zip(reader.a, reader.sums, strict=True)):
                     factor = row.offset(first, kind).offset(k, kind).load(kind).splat(lanes)
@@ -188,3 +188,40 @@ def _fetch_ahead(shape: Shape, reader: _Reader, size: int, first: V, step: int) 
     for offset in range(0, shape.strip * step * size, LINE):
         row, column = divmod(offset, row_bytes)
         fetch(policy, start.offset(reader.stride * row).offset(column))
+
+
+def _across(pieces: list[V], source: TransposedB) -> list[V]:
+    """From a piece of words for each lane, a vector for each of their elements in turn."""
+    b, side = pieces[0].b, pieces[0].lanes
+    squares = _transposed([b.concatenate(pieces[j::side]) for j in range(side)])
+    return [term for words in squares for term in _terms(words, source)]
+
+
+def _terms(words: V, source: TransposedB) -> Iterator[V]:
+    """The factors in each word, in order."""
+    element, width = source.element, 8 * source.element.bytes
+    for shift in range(0, words.bits, width):
+        bits = (words.as_int() >> shift).resize(f"i{width}")
+        value = from_stored(bits.bitcast(stored_kind(element)), element)
+        for convert in source.conversions:
+            value = convert(value)
+        yield value
+
+
+def _transposed(rows: list[V]) -> list[V]:
+    """Transposes each of the squares that lie side by side, by shuffles of one instruction each."""
+    side, lanes = len(rows), rows[0].lanes
+
+    def pick(lane: int, odd: bool) -> int:
+        """The even or the odd ones of a square's row, and then those of another row."""
+        other, column = divmod(2 * (lane % side) + odd, side)
+        return lane - lane % side + column + other * lanes
+
+    for bit in (1 << n for n in range(log2(side))):
+        rows = [
+            rows[row & ~bit].shuffle(
+                [pick(lane, bool(row & bit)) for lane in range(lanes)], rows[row | bit]
+            )
+            for row in range(side)
+        ]
+    return rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, writes
-from tilejit.ir.floats import padding_bits
+from tilejit.ir.literals.floats import padding_bits
 from tilejit.ir.match import stored_value
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.shapes import log2

@@ -9,7 +9,7 @@ from tilejit.compare.flow.terms import Term
 from tilejit.compare.pairing import Side
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Dense, Op
-from tilejit.ir.text.printer import number
+from tilejit.ir.printer import number
 
 LEAVES = ("constant", "static", "parameter", "block", "grid", "argument")
 _INFIX = {"addi": "+", "subi": "-", "muli": "*", "divi": "/", "remi": "%"}

@@ -13,8 +13,8 @@ from typing import Any
 from tilejit.compare.flow import ranges
 from tilejit.compare.flow.ranges import FALSE, TRUE, is_natural
 from tilejit.compare.flow.terms import Graph, Operands, Term
-from tilejit.ir import floats
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 from tilejit.ir.nodes import Dense, Op
 from tilejit.ir.table import OPS
 

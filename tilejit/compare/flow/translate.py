@@ -12,8 +12,8 @@ from tilejit.compare.flow.ranges import FALSE, TRUE, full_range
 from tilejit.compare.flow.rewrite import BOOL, Assume, Rewriter
 from tilejit.compare.flow.terms import Graph, Range, Term
 from tilejit.compare.flow.tokens import Tokens
-from tilejit.compare.flow.uses import has_effect, is_plain_load
 from tilejit.compare.pairing import Side, contents
+from tilejit.compare.uses import has_effect, is_plain_load
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, writes
 from tilejit.ir.nodes import Block, Op, Value

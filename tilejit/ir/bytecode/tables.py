@@ -9,7 +9,7 @@ from tilejit import limits
 from tilejit.errors import Location, ParseError, UnsupportedError
 from tilejit.ir import types as t
 from tilejit.ir.constraints import type_problem
-from tilejit.ir.dense import as_stored, unpack_dense
+from tilejit.ir.literals.dense import as_stored, unpack_dense
 from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements, called_from
 
 MAGIC = b"\x7fTileIR\0"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tilejit import limits
 from tilejit.errors import Location
-from tilejit.ir import floats
 from tilejit.ir import types as t
-from tilejit.ir.dense import make_dense, unpack_dense
+from tilejit.ir.literals import floats
+from tilejit.ir.literals.dense import make_dense, unpack_dense
 from tilejit.ir.nodes import Bounded, Dense, DivBy, SameElements, called_from
 from tilejit.ir.text.parse_types import TypeParser
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 from tilejit.errors import ParseError, UnsupportedError, VerifyError
 from tilejit.ir import types as t
-from tilejit.ir.formats import modernize
+from tilejit.ir.literals.formats import modernize
 from tilejit.ir.nodes import Block, Bounded, Dense, DivBy, Op, SameElements, Value
+from tilejit.ir.syntax import Item, syntax_of
 from tilejit.ir.table import OLD_NAMES, OPS, Attr, complete
 from tilejit.ir.text.parse_attributes import AttributeParser, Literal
-from tilejit.ir.text.syntax import Item, syntax_of
 
 _VALUE = re.compile(r"%([\w$.-]+)(?:#([0-9]{1,9}))?")
 _DEFINITION = re.compile(r"%([\w$.-]+)(?:\s*:\s*([0-9]{1,9})\b)?")

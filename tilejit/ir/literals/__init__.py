@@ -1,0 +1,1 @@
+"""The values that ops hold: dense constants, the bits of floats, and print formats."""
