@@ -22,7 +22,7 @@ demo: .venv-demo/ready
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -m "not slow" $(PYTEST_ARGS)
 
-# The same cases on other CPUs, and with each optimisation turned off.
+# Long runs of cases: on other CPUs, and with each optimisation turned off.
 test-slow: .venv-test/ready
 	.venv-test/bin/python -m pytest -m slow $(PYTEST_ARGS)
 

@@ -78,6 +78,7 @@ def expected_code(message):
 
 @pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason=f"needs {' and '.join(TOOLS)}")
 @pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.slow
 def test_the_cases_pass_on_aarch64(tmp_path, group):
     cases = list(load_cases())[group::GROUPS]
     modules = [tilejit.parse(c.text.replace("@main", f"@case{n}")) for n, c in enumerate(cases)]

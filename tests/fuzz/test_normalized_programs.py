@@ -4,6 +4,7 @@ import os
 from random import Random
 
 import numpy as np
+import pytest
 
 import tilejit
 from tests.support.differential.writer import ProgramWriter
@@ -110,6 +111,7 @@ def outcome(text, engine, grid, scalars):
     return out.tobytes()
 
 
+@pytest.mark.slow
 def test_normalized_kernels_agree_with_the_interpreter(monkeypatch):
     as_if_large(monkeypatch)
     monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")  # a faulty deal visits some tiles twice

@@ -46,11 +46,7 @@ def test_a_missed_optimization_says_why(capsys, monkeypatch):
     lines = remarks_of(scan_rows, (8,), capsys, monkeypatch)
     reason = "'scan' mixes elements along the axis that the blocks divide"
     assert f"{place(scan_rows, 2)} resize-blocks: missed: {reason}" in lines
-
-
-def test_every_pass_says_something(capsys, monkeypatch):
-    text = "\n".join(remarks_of(scan_rows, (8,), capsys, monkeypatch))
-    assert [name for name in PIPELINE if f" {name}: " not in text] == []
+    assert [name for name in PIPELINE if f" {name}: " not in "".join(lines)] == []
 
 
 def test_code_from_the_cache_has_its_remarks(remarks):

@@ -18,6 +18,7 @@ import tilejit
 from tests.support import ROOT
 from tests.support.ir_kernels import ENDLESS, TURNS, adder, check_adder, compiled
 from tilejit import settings
+from tilejit.system.cpu import cpu_quota
 
 
 @pytest.fixture(autouse=True)
@@ -236,7 +237,7 @@ def test_container_quotas_are_read(tmp_path, files, expected):
     for name, text in {**files, "self": "0::/a/b\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert settings.cpu_quota(str(tmp_path), str(tmp_path / "self")) == expected
+    assert cpu_quota(str(tmp_path), str(tmp_path / "self")) == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

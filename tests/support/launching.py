@@ -15,15 +15,18 @@ def check(kernel, grid, args, out, expected, monkeypatch, taken=(), engines=("in
     """On each engine; and, if some optimisations must be `taken`, also without them."""
     import cuda.tile as ct
 
-    before, ways = out.copy(), [(engine, "") for engine in engines]
-    with collect_remarks() as remarks:
-        for engine, disabled in [("jit", ",".join(taken))] * bool(taken) + ways:
-            monkeypatch.setenv("TILEJIT_ENGINE", engine)
-            monkeypatch.setenv("TILEJIT_DISABLE", disabled)
-            out[...] = before
-            ct.launch(None, grid, kernel, args)
-            np.testing.assert_array_equal(out, expected, f"{engine} {disabled}")
-    assert applied(remarks) >= set(taken)
+    before = out.copy()
+    for engine, disabled in [("jit", ",".join(taken))] * bool(taken) + [(e, "") for e in engines]:
+        monkeypatch.setenv("TILEJIT_ENGINE", engine)
+        monkeypatch.setenv("TILEJIT_DISABLE", disabled)
+        out[...] = before
+        ct.launch(None, grid, kernel, args)
+        np.testing.assert_array_equal(out, expected, f"{engine} {disabled}")
+    if taken:
+        compiled, launch = bound(kernel, grid, args)
+        with collect_remarks() as remarks:
+            compiled.repeater(launch)
+        assert applied(remarks) >= set(taken)
 
 
 def bound(kernel, grid, args):

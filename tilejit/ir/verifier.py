@@ -21,13 +21,14 @@ def verify(module: Module) -> None:
         names.add(symbol.name)
     for variable in module.globals:
         _verify_global(variable)
+    variables = {variable.name: variable for variable in module.globals}
     for function in module.functions:
-        verify_function(function, module.globals)
+        verify_function(function, variables)
 
 
-def verify_function(function: Function, variables: list[Global]) -> None:
+def verify_function(function: Function, variables: dict[str, Global]) -> None:
     try:
-        _FunctionVerifier(function, {variable.name: variable for variable in variables}).verify()
+        _FunctionVerifier(function, variables).verify()
     except VerifyError as error:
         if error.location and not error.location.line:  # bytecode with no debug section
             error.notes.append(f"in @{function.name}")

@@ -49,6 +49,7 @@ def results(monkeypatch, x, weight, initial, *more):
     ],
 )
 @pytest.mark.parametrize(("rows", "height", "kept"), [(1, 1, 1), (1, 16, 3), (3, 8, 8), (8, 16, 9)])
+@pytest.mark.slow
 def test_every_element_is_right(dtype, form, rows, height, kept, monkeypatch):
     for n, k in [(64, 64), (75, 8300)]:
         x, weight = whole_numbers(rows, k), whole_numbers(n, k)
@@ -113,6 +114,7 @@ SKINNY = [
 @pytest.mark.parametrize(("tile", "transposed"), SKINNY, ids=str)
 @pytest.mark.parametrize("is_loop", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.float8_e5m2])
+@pytest.mark.slow
 def test_skinny_tiles_give_the_bits_of_square_ones(tile, transposed, is_loop, dtype, monkeypatch):
     m, n, k = 2 * tile[0] + 3, 2 * tile[1] + 3, 1100 if is_loop else tile[2] - 1
     a, b = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype)

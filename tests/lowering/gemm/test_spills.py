@@ -40,7 +40,7 @@ def test_attention(target, tile):
     x = np.zeros((2, 2, 256, tile[2]), np.float32)
     kernel = bind_kernel(flash_attention_kernel, (x, x, x, x.copy(), 1.0, 0, True, *tile))[0]
     loops = main_loops(kernel.variants.listing("asm", target))
-    assert len(loops) == 2
+    assert len(loops) == (1 if tile[1] == tile[2] else 2)  # equal shapes share a microkernel
     assert not re.findall(SPILL, "".join(loops))
 
 

@@ -61,10 +61,10 @@ def test_aarch64_agrees_with_x86(tmp_path):
     work = list(cases(np.random.default_rng(0)))
     unit = Unit(llvm.find_machine("generic", "aarch64-linux-gnu"))
     for number, (op, _) in enumerate(work):
-        write_loop(unit, f"op{number}", op, unit.target.lanes)
+        write_loop(unit, f"op{number}", op, unit.machine.lanes)
     names = ", ".join(f"ptr @op{number}" for number in range(len(work)))
     text = f"{unit}\n@loops = constant [{len(work)} x ptr] [{names}]"
-    (tmp_path / "loops.o").write_bytes(llvm.object_code(text, unit.target))
+    (tmp_path / "loops.o").write_bytes(llvm.object_code(text, unit.machine))
     (tmp_path / "main.c").write_text(DRIVER)
     subprocess.run([COMPILER, "-static", "main.c", "loops.o", "-lm"], cwd=tmp_path, check=True)
     slot = 8 * COUNT

@@ -171,8 +171,8 @@ def ops_that_might_call_out():
 def test_generated_code_calls_only_libm(cpu, triple):
     unit = Unit(llvm.find_machine(cpu, triple))
     for number, op in enumerate(ops_that_might_call_out()):
-        write_loop(unit, f"op{number}", op, lanes=(1, unit.target.lanes)[number % 2])
-    text = llvm.assembly(str(unit), unit.target)
+        write_loop(unit, f"op{number}", op, lanes=(1, unit.machine.lanes)[number % 2])
+    text = llvm.assembly(str(unit), unit.machine)
     called = set(re.findall(r"^\s(?:callq|bl|jmp|b)\s+\*?([A-Za-z_][\w.]*)", text, re.M))
     outside = called - set(re.findall(r"^([\w.]+):", text, re.M))
     libm = {name + f for name in ("fma", "fmod", "floor", "ceil", "trunc") for f in ("", "f")}

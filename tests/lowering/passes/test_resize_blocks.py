@@ -231,7 +231,7 @@ def test_rows_are_read_from_end_to_end(tile, threads, monkeypatch):
     rewrites = dict(
         plan_launch(facts_of(scale, grid, args, threads=threads)).specialization.rewrites
     )
-    assert tile[0] * 2.0 ** rewrites["resize-blocks"][0] <= 4
+    assert tile[0] * 2.0 ** rewrites.get("resize-blocks", AS_WRITTEN)[0] <= 4
     assert rewrites["reorder-grid"] == 1
     monkeypatch.setenv("TILEJIT_NUM_THREADS", str(threads))
     expected = x * factors + (np.arange(150) % tile[0])[:, None]

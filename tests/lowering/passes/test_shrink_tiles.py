@@ -40,6 +40,7 @@ def check(monkeypatch, kernel, grid, args, out, expected, lengths, tolerance=0):
 )
 @pytest.mark.parametrize(("m", "n"), [(1, 200), (3, 200), (20, 33), (200, 1), (200, 7), (1, 1)])
 @pytest.mark.parametrize("cpu", ["host", *IMITATORS * HOST.has("avx2")])
+@pytest.mark.slow
 def test_products(dtype, sums, m, n, cpu, monkeypatch):
     monkeypatch.setenv("TILEJIT_CPU", cpu)
     a, b = normal(m, 70, dtype=dtype), normal(70, n, dtype=dtype)

@@ -116,6 +116,7 @@ def test_sums_down_long_rows(columns, check_families):
         (40, "C", ml_dtypes.bfloat16),
     ],
 )
+@pytest.mark.slow
 def test_a_product(rows, order, dtype, check_families):
     a, b = normal(rows, 1300, dtype=dtype), normal(1300, 3000, dtype=dtype).copy(order)
     out, grid = np.zeros((rows, 3000), np.float32), (ct.cdiv(rows, 16), 24, 1)

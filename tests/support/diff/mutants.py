@@ -1,6 +1,6 @@
 """Mutate programs at random, and run every mutant that `diff` calls equivalent.
 
-python tests/diff/diff_mutants.py FIRST_SEED END_SEED
+python -m tests.support.diff.mutants FIRST_SEED END_SEED
 """
 
 import contextlib

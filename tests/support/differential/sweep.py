@@ -1,7 +1,7 @@
 """Compare the engines on a range of random programs, and write a small reproducer of each fault.
 
-python tests/differential/fuzz.py 0:20000 [--wild] [--lines 50] [--out FOLDER]
-python tests/differential/fuzz.py FILE.mlir...
+python -m tests.support.differential.sweep 0:20000 [--wild] [--lines 50] [--out FOLDER]
+python -m tests.support.differential.sweep FILE.mlir...
 """
 
 from __future__ import annotations

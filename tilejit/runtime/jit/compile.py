@@ -31,7 +31,7 @@ def _lower(kernel: Analyzed, specialization: Specialization) -> tuple[str, Lower
 
     lowered = lower(unit := Unit(specialization.machine), kernel, specialization)
     for _, stage in lowered.stages if settings.verifies_passes() else ():
-        verify_function(stage, kernel.module.globals)
+        verify_function(stage, {variable.name: variable for variable in kernel.module.globals})
     return str(unit), lowered
 
 
