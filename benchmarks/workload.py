@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 Call = Callable[[], Any]
+CORE = "language models"  # the suite of workloads that the README's mean and chart are of
 
 
 @dataclass
@@ -41,9 +42,16 @@ class Unavailable(Exception):
 
 class Workload:
     def __init__(
-        self, kind: str, build: Callable[..., Case], *sizes: int, note: str = "", **options: Any
+        self,
+        kind: str,
+        build: Callable[..., Case],
+        *sizes: int,
+        note: str = "",
+        suite: str = CORE,
+        **options: Any,
     ) -> None:
         self.kind, self._build, self._sizes, self._options = kind, build, sizes, options
+        self.suite = suite
         tile = options.get("tile")
         words = [kind, _dimensions(sizes), note, f"tile {_dimensions(tile)}" if tile else ""]
         self.name = " ".join(filter(None, words))
