@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, is_pointer
@@ -16,6 +16,7 @@ from tilejit.ir.match import (
     is_one_matrix,
 )
 from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.table import OPS
 from tilejit.ir.walk import backward_slice, sites
 
 
@@ -38,6 +39,7 @@ class Uses:
                 self.owner[op] = owner
                 self.exits[owner].append(op)
         ops = list(function.body.walk())
+        self.gathers_in = Counter(self.block_of[op] for op in ops if op.name == "load_ptr_tko")
         self.order = {op: number for number, op in enumerate(ops)}
         self.dead = dead_ops(ops)
         self.users: dict[Value, list[Op]] = defaultdict(list)
@@ -107,6 +109,16 @@ class Uses:
                 seen.add(user)
                 pending.append(user.result)
         return True
+
+    def is_indirect(self, op: Op) -> bool:
+        """Whether a memory op's lanes get their addresses from a tile that is loaded or carried."""
+
+        def sources(value: Value) -> list[Value]:
+            return value.op.inputs if value.op and is_lazy(value.op) else []
+
+        tiles = backward_slice([address_of(op), *op.operands.get("index", ())], sources)
+        wide = (v for v in tiles if isinstance(v.type, t.TileType) and v.shape[-1:] > (1,))
+        return any(not v.op or OPS[v.op.name].role == "memory" for v in wide)
 
     def grid_axes_behind(self, op: Op) -> set[int]:
         """The axes of the grid that decide where a memory op goes in a loop's first trip."""

@@ -34,6 +34,7 @@ def emit_kernel(
     function, parameters = kernel.function, {"thread": "ptr", "first": "i64", "last": "i64"}
     b = unit.function(name, "void", parameters, internal=name != abi.ENTRY)
     b.align_stack()
+    b.hoists = remarks.takes("hoist-invariants", None)
     b.comment(f"entry @{function.name}")
     if log2_factors := function.attrs.get("log2_factors"):
         b.comment(f"blocks are {[2.0**n for n in log2_factors]} times as wide as written")

@@ -9,6 +9,7 @@ from tilejit.ir.nodes import Op
 from tilejit.ir.shapes import axis_bits, log2
 from tilejit.ir.table import OPS
 from tilejit.lowering import abi
+from tilejit.lowering.analysis.remainders import floored_remainder_ops
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
     define,
@@ -18,13 +19,14 @@ from tilejit.lowering.codegen.core.loops import (
     write,
 )
 from tilejit.lowering.codegen.tiles.index import ONE, ZERO, Bit, Index, bits_of_value
-from tilejit.lowering.codegen.tiles.lazy import Iota, Map, Tile, Uniform, remap
+from tilejit.lowering.codegen.tiles.lazy import Iota, Map, Tile, Uniform, remap, unextended
 from tilejit.lowering.codegen.tiles.masks import skipped_inside
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics import elementwise
 from tilejit.lowering.numerics.elements import from_bits
 from tilejit.lowering.numerics.floats import safe_inverse
+from tilejit.lowering.numerics.integers import floored_remainder, prepare_divisor
 
 _CASTS = ("ftof", "bitcast", "exti", "trunci")
 
@@ -35,12 +37,27 @@ def _elementwise(ctx: Context, op: Op) -> None:
     if op.name not in _CASTS and op.result not in ctx.uses.addresses:
         operands = list(map(functools.cache(lambda tile: row_major(ctx, tile)), operands))
 
+    if op.name == "cmpi" and len(narrow := [*filter(None, map(unextended, operands))]) == 2:
+        operands = narrow  # cuTile compares its indices in 64 bits
+    if op.name in ("divi", "remi") and isinstance(operands[1], Uniform) and operands[0].depends:
+        prepare_divisor(operands[1].value, op.attrs["signedness"] == "signed")
     if op.name == "divf" and op.result.element is t.F32 and isinstance(operands[1], Uniform):
         safe_inverse(operands[1].value)  # the loop will reuse it; LLVM would not move it out
 
     def function(*values: V) -> V:
         return elementwise.apply(op, list(values))
 
+    if (
+        op.name == "remi"
+        and (ops := floored_remainder_ops(ctx.uses, op))
+        and ctx.takes("floored-remainder")
+    ):
+        ctx.done.update(ops)
+        fused = Map(
+            floored_remainder, op.result.element, operands, elementwise.cost(op), op.name, op.attrs
+        )
+        define(ctx, ops[-1].result, fused)
+        return
     tile = Map(function, op.result.element, operands, elementwise.cost(op), op.name, op.attrs)
     if op.name == "select" and not ctx.is_lazy and (bounded := skipped_inside(tile)):
         tile = bounded if ctx.takes("skip-select") else tile

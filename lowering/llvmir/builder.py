@@ -18,13 +18,16 @@ from tilejit.lowering.llvmir.values import FLOAT_BITS, Operand, V, bits_of, type
 from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Machine
 
 T = TypeVar("T")
+_NAME = re.compile(r"%[\w.]+")
 
 
 class Extent:
     """The lines that a loop covers. Buffers that it reads must last until its end."""
 
-    def __init__(self, first: int) -> None:
+    def __init__(self, first: int, branches: int) -> None:
         self.first = self.last = first
+        self.branches = branches  # how many of those are open around it
+        self.hoisted: list[str] = []
 
 
 class Variable:
@@ -129,8 +132,11 @@ class Builder:
         self.lines: list[str] = []
         self.terminated = False
         self.splats: dict[str, V] = {}
+        self.extensions: dict[str, V] = {}  # the i32 behind each i64 that is its sign extension
         self.open_loops: list[Extent] = []
-        self._count = 0
+        self.hoists = False  # whether a pure instruction leaves the loops that do not change it
+        self._depths: dict[str, int] = {}  # how many loops each value is defined in
+        self._count = self._branches = 0
         self._integers: dict[tuple[str, float, int], V] = {}
         self._memo: dict[Hashable, Any] = {}
 
@@ -251,18 +257,34 @@ class Builder:
             self.start(self.fresh("dead"))
         self.lines.append("  " + text)
 
-    def emit(self, kind: str, lanes: int, text: str) -> V:
+    def emit(self, kind: str, lanes: int, text: str, depth: int | None = None) -> V:
+        """Here; or, with a `depth`, before the open loop that lies inside so many others."""
         self._count += 1
         value = V(self, kind, lanes, f"%{self.hint}.{self._count}")
-        self.do(f"{value.ref} = {text}")
+        if depth is None:
+            self.do(f"{value.ref} = {text}")
+        else:
+            self.open_loops[depth].hoisted.append(f"  {value.ref} = {text}")
+        self._depths[value.ref] = len(self.open_loops) if depth is None else depth
         self.values.append(value)
         return value
+
+    def _invariant_depth(self, text: str) -> int | None:
+        """Nothing leaves an `if`, which may seldom run."""
+        loops, branches = self.open_loops, self._branches
+        depth = len(loops)
+        if not (self.hoists and depth and loops[-1].branches == branches):
+            return None
+        needed = max((self._depths.get(name, 0) for name in _NAME.findall(text)), default=0)
+        while depth > needed and loops[depth - 1].branches == branches:
+            depth -= 1
+        return depth if depth < len(loops) else None
 
     def pure(self, kind: str, lanes: int, text: str) -> V:
         """An instruction with no effect, emitted only if no equal one dominates this place."""
         value = self._memo.get(text)
         if value is None:
-            value = self._memo[text] = self.emit(kind, lanes, text)
+            value = self._memo[text] = self.emit(kind, lanes, text, self._invariant_depth(text))
         return value
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -341,12 +363,30 @@ class Builder:
         self.lines, self.terminated, self._memo = saved
 
     @contextlib.contextmanager
+    def discarded(self) -> Iterator[None]:
+        """For straight-line code that is written only to learn something about it."""
+        count, terminated = len(self.lines), self.terminated
+        with self.conditional():
+            yield
+        del self.lines[count:]
+        self.terminated = terminated
+
+    @contextlib.contextmanager
     def repeated(self) -> Iterator[None]:
-        """The scope of a loop's body."""
-        self.open_loops.append(Extent(len(self.lines)))
+        """The scope of a loop's body. The last two lines must be the jump to it and its label."""
+        self.open_loops.append(loop := Extent(len(self.lines), self._branches))
         with self.scope():
             yield
         self.open_loops.pop().last = len(self.lines)
+        self.lines[loop.first - 2] = "\n".join([*loop.hoisted, self.lines[loop.first - 2]])
+
+    @contextlib.contextmanager
+    def conditional(self) -> Iterator[None]:
+        """The scope of code that may not run."""
+        self._branches += 1
+        with self.scope():
+            yield
+        self._branches -= 1
 
     @contextlib.contextmanager
     def when(self, condition: V, rarely: bool = False) -> Iterator[None]:
@@ -354,7 +394,7 @@ class Builder:
         self.branch(condition, then, after)
         self.lines[-1] += ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
         self.start(then)
-        with self.scope():
+        with self.conditional():
             yield
         self.start(after)
 
@@ -366,7 +406,7 @@ class Builder:
         self.branch(condition, first, second)
         for label, body in ((first, then), (second, otherwise)):
             self.start(label)
-            with self.scope():
+            with self.conditional():
                 body()
             if not self.terminated:
                 self.jump(after)
@@ -396,6 +436,7 @@ class Builder:
     def forever(self) -> Iterator[str]:
         """Repeat until the body jumps to the label that this yields."""
         body, after = self.fresh(f"{self.hint}.loop"), self.fresh(f"{self.hint}.done")
+        self.jump(body)
         self.start(body)
         with self.repeated():
             yield after

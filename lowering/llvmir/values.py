@@ -157,7 +157,10 @@ class V:
             return self.b.const(
                 kind, -value if opcode == "sext" and self.bits == 1 else value, self.lanes
             )
-        return self.b.pure(kind, self.lanes, f"{opcode} {self} to {type_of(kind, self.lanes)}")
+        result = self.b.pure(kind, self.lanes, f"{opcode} {self} to {type_of(kind, self.lanes)}")
+        if (opcode, self.type, kind) == ("sext", "i32", "i64"):
+            self.b.extensions[result.ref] = self
+        return result
 
     def resize(self, kind: str, signed: bool = False) -> V:
         """An integer, extended or truncated."""
@@ -268,6 +271,10 @@ class V:
         how = f"atomic {kind}" if ordering else type_of(kind, lanes)
         align = f" {ordering}, align {bits_of(kind) // 8}" if ordering else ", align 1"
         return self.b.emit(kind, lanes, f"load {how}, {self}{align}")
+
+    def load_masked(self, mask: V, others: V) -> V:
+        name = f"llvm.masked.load.{others.suffix}.p0"
+        return self.b.call(name, others.kind, [self, mask, others], others.lanes)
 
     def store(self, value: V, ordering: str = "") -> None:
         align = f" {ordering}, align {value.bits // 8}" if ordering else ", align 1"

@@ -6,6 +6,8 @@ from tilejit.ir import types as t
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import register_kind
 
+_LOW = (1 << 32) - 1
+
 
 def _safe_divisor(x: V, y: V, signed: bool) -> V:
     """x86 traps on x/0 and MIN/-1, which padded lanes reach. Those divide by 1 instead."""
@@ -15,6 +17,64 @@ def _safe_divisor(x: V, y: V, signed: bool) -> V:
     if signed:
         traps |= x.eq(1 << x.bits - 1) & y.eq(-1)
     return traps.select(1, y)
+
+
+def _reciprocal(y: V) -> tuple[V, V]:
+    """A factor and a shift that divide by a scalar's magnitude, after Granlund and Montgomery."""
+    if y.known is not None:
+        bits = 31 + (abs(y.known) - 1).bit_length()
+        return y.b.i32(-(-(1 << bits) // abs(y.known))), y.b.i64(bits)
+    size = y.intrinsic("smax", -y).resize("i64").intrinsic("umax", 1)
+    shift = 95 - y.b.call("llvm.ctlz.i64", "i64", [size - 1, y.b.const("i1", 0)], pure=True)
+    return ((y.b.i64(1) << shift) + size - 1).op("udiv", size).resize("i32"), shift
+
+
+def prepare_divisor(y: V, signed: bool) -> None:
+    """So that a loop that divides by this scalar finds what it needs ready."""
+    if signed and y.bits == 32:
+        _reciprocal(y.eq(0).select(1, y))
+
+
+def _times_reciprocal(x: V, y: V) -> V:
+    """Exact from 0 up to 2^31."""
+    factor, shift = _reciprocal(y)
+    pairs, factors = x.bitcast("i64"), factor.splat(x.lanes).bitcast("i64") & _LOW
+    even, odd = (half * factors >> shift for half in (pairs & _LOW, pairs >> 32))
+    return (even | odd << 32).bitcast("i32")
+
+
+def _scalar_divisor(x: V, y: V, signed: bool) -> V | None:
+    """If a vector of i32 is divided by one. As everywhere, 1 stands in for 0."""
+    scalar = y.scalar if signed and x.lanes > 1 and x.bits == 32 else None
+    return None if scalar is None else scalar.eq(0).select(1, scalar)
+
+
+def _divided(x: V, y: V, signed: bool) -> tuple[V, V]:
+    """The truncated quotient, and the divisor that was used."""
+    if y.known is not None or (scalar := _scalar_divisor(x, y, signed)) is None:
+        y = _safe_divisor(x, y, signed)
+        return _truncated_quotient(x, y, signed), y
+    sign = (x ^ scalar).op("ashr", 31)
+    return (_times_reciprocal(x.intrinsic("smax", -x), scalar) ^ sign) - sign, scalar
+
+
+def _floored(x: V, y: V) -> tuple[V, V]:
+    """Likewise, for the signed quotient that is rounded down."""
+    if y.known is not None and _is_power_of_two(y.known):
+        return x.op("ashr", y.known.bit_length() - 1), y
+    if (scalar := _scalar_divisor(x, y, True)) is None:
+        quotient, y = _divided(x, y, True)
+        return quotient - ((quotient * y).ne(x) & ((x ^ y) < 0)).resize(x.kind), y
+    flip = (scalar < 0).resize("i32", signed=True)
+    turned = (x ^ flip) - flip  # the least i32 becomes 2^31, which is not negative
+    sign = (turned & (x ^ flip)).op("ashr", 31)
+    return _times_reciprocal(turned ^ sign, scalar) ^ sign, scalar
+
+
+def floored_remainder(x: V, y: V) -> V:
+    """With the divisor's sign, as in Python."""
+    quotient, y = _floored(x, y)
+    return x - quotient * y
 
 
 def _truncated_quotient(x: V, y: V, signed: bool) -> V:
@@ -29,15 +89,12 @@ def _truncated_quotient(x: V, y: V, signed: bool) -> V:
 def divide(x: V, y: V, signed: bool, rounding: str) -> V:
     if x.bits == 1:
         return x
-    y = _safe_divisor(x, y, signed)
-    if rounding == "negative_inf" and y.known is not None and _is_power_of_two(y.known):
-        return x.op("ashr", y.known.bit_length() - 1)
-    quotient = _truncated_quotient(x, y, signed)
-    if rounding == "zero":
+    if rounding == "negative_inf" and signed:
+        return _floored(x, y)[0]
+    quotient, y = _divided(x, y, signed)
+    if rounding != "positive_inf":
         return quotient
     inexact = (quotient * y).ne(x)
-    if rounding == "negative_inf":
-        return quotient - (inexact & ((x ^ y) < 0)).resize(x.kind)
     return quotient + (inexact & ((x ^ y) >= 0) if signed else inexact).resize(x.kind)
 
 
@@ -48,8 +105,8 @@ def _is_power_of_two(number: int) -> bool:
 def remainder(x: V, y: V, signed: bool) -> V:
     if x.bits == 1:
         return x.like(0)
-    y = _safe_divisor(x, y, signed)
-    return x - _truncated_quotient(x, y, signed) * y
+    quotient, y = _divided(x, y, signed)
+    return x - quotient * y
 
 
 def shift(opcode: str, x: V, count: V) -> V:

@@ -36,8 +36,9 @@ def vector_bits(machine: Machine, tile: Costed, adjacent: int, widest: int = 2) 
     return max(register, min(several, adjacent))
 
 
-def is_too_large_to_fuse(tile: Costed) -> bool:
-    return tile.cost > _LARGEST_COST or tile.depth > _LARGEST_DEPTH
+def is_too_large_to_fuse(tile: Costed, is_address: bool) -> bool:
+    """An address shares many of its parts, which its cost counts each time."""
+    return tile.cost > _LARGEST_COST << 3 * is_address or tile.depth > _LARGEST_DEPTH
 
 
 def is_worth_a_buffer(

@@ -99,7 +99,7 @@ def _strip_width(loop: Op, spec: Specialization) -> int:
         require(width >= _NARROWEST_STRIP * machine.lanes, loop, "it carries too many tiles")
         require(0 < spec.sizes.rows_within <= longest, loop, "its tiles and its rows are both long")
     require(width >= machine.lanes, loop, "its tiles are narrower than a vector")
-    maskable = machine.avx512 or all(op.result.element.bits >= 32 for op in loads_of(loop))
+    maskable = all(machine.masks_loads_of(op.result.element.bytes) for op in loads_of(loop))
     require(maskable, loop, "only AVX-512 has masked loads of narrow elements")
     require(step_cost(loop) * width <= _MOST_COST * machine.lanes, loop, "it is not memory-bound")
     return width

@@ -87,6 +87,10 @@ class Machine(NamedTuple):
         """With so many in a launch's arrays, they come from memory each time."""
         return self.caches.l3 * 11 // 8
 
+    def masks_loads_of(self, size: int) -> bool:
+        """Whether one instruction loads some lanes of a vector of elements of so many bytes."""
+        return self.avx512 or (self.vector_bytes == 32 and size >= 4)
+
     def without_amx(self) -> Machine:
         return self._replace(features=self.features.replace("+amx-", "-amx-"))
 

@@ -49,6 +49,7 @@ class Tuning(NamedTuple):
     jammed_row_bytes: int = 0
     jams_only_shared_rows: bool = False  # those that all read another, which is then read less
     reads_b_by_lines: bool = False  # a line of each row in turn, in a skinny product
+    gathers_slowly: bool = False  # its microcode guards the instruction against Downfall
     divides_quickly: bool = False  # by a scalar, no slower than through its corrected inverse
     # A vector of 512 bits takes two turns, so a product has time to read B from L2, and a chain of
     # ops needs three others to overlap with.
@@ -89,12 +90,19 @@ ZEN4 = Tuning(
     halves_vectors=True,
 )
 ZEN5 = Tuning(_ahead(768)._replace(strip_of_b=NEVER), nontemporal_stores=True, divides_quickly=True)
-ICE_LAKE = ZEN5._replace(prefetch=Prefetching(strip_of_b=NEVER), jammed_row_bytes=3072)
+ICE_LAKE = ZEN5._replace(
+    prefetch=Prefetching(strip_of_b=NEVER), jammed_row_bytes=3072, gathers_slowly=True
+)
 # Intel's later CPUs with AVX-512 take these too, untimed.
 SAPPHIRE_RAPIDS = ICE_LAKE._replace(
-    prefetch=Prefetching(strip_of_b=NEVER, rows_of_a=TO_L2), reads_b_by_lines=True
+    prefetch=Prefetching(strip_of_b=NEVER, rows_of_a=TO_L2),
+    reads_b_by_lines=True,
+    gathers_slowly=False,
 )
 SKYLAKE = Tuning(
-    Prefetching(unpacked_tiles=NEVER, result=TO_L2), strip_cache=1, slows_for_wide_vectors=True
+    Prefetching(unpacked_tiles=NEVER, result=TO_L2),
+    strip_cache=1,
+    slows_for_wide_vectors=True,
+    gathers_slowly=True,
 )
 OTHERS = Tuning()  # measured on Skylake, with AVX2 alone

@@ -210,10 +210,13 @@ def _for(ctx: Context, op: Op) -> None:
     @contextlib.contextmanager
     def steps(first: V) -> Iterator[V]:
         position = b.variable(first, counter.name or "counter")
-        with b.when(first.compare(below, upper)), b.forever() as done:
+        after = b.fresh("for.end")
+        b.jump_if(~first.compare(below, upper), after)
+        with b.forever() as done:
             yield (here := position.get())
             position.set(here + step)
             b.jump_if((upper - here).compare("ule", step), done)  # the sum itself could wrap
+        b.start(after)
 
     initials = op.operands["initValues"]
     if (how := ctx.schedule.loops.get(op)) and how.rows == 1:
@@ -248,7 +251,7 @@ def _if(ctx: Context, op: Op) -> None:
     b.branch(ctx.scalar(op["condition"]), then, otherwise)
     for label, region in zip((then, otherwise), op.regions, strict=True):
         b.start(label)
-        with b.scope():
+        with b.conditional():
             ctx.lower(region)
     b.start(after)
     _define_results(ctx, op, slots)

@@ -118,8 +118,7 @@ class RowStream(Tile):
         nowhere = b.memo("nowhere", lambda: b.data(bytes(_LONGEST_PIECE)))
         address = (end > 0).select(piece, nowhere).offset(first, kind)
         padding = to_stored(self.padding).splat(lanes)
-        load = f"llvm.masked.load.{padding.suffix}.p0"
-        return from_stored(b.call(load, kind, [address, mask, padding], lanes), self.element)
+        return from_stored(address.load_masked(mask, padding), self.element)
 
 
 def _position(b: Builder, index: Index, axis: Axis) -> V:

@@ -189,7 +189,7 @@ def define(ctx: Context, value: Value, tile: Tile) -> None:
     if not tile.depends:
         tile = Uniform(tile.first(), tile.element, tile.bits)
     elif not ctx.is_lazy and (
-        is_too_large_to_fuse(tile)
+        is_too_large_to_fuse(tile, value in ctx.uses.addresses)
         or (is_computed(tile) and is_worth_a_buffer(ctx.uses, value, tile, repeats, bool(home)))
     ):
         tile = materialize(ctx, tile, home)

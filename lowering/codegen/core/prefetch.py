@@ -101,12 +101,17 @@ class Prefetcher:
         This site fetches only these `quarters` of a single row, if others fetch the rest.
         """
         b, size, axes = self.b, box.element.bytes, box.axes
+        if axes[0].stride.known in (2 * size, 3 * size, 4 * size):  # every line is touched
+            size = 1 << log2(axes[0].stride.known - 1) + 1
         row_bytes, rows = axes[0].size * size, axes[1].size if len(axes) > 1 else 1
         row_lines = max(1, row_bytes // LINE)
         total = rows * row_lines * LINE
         row_lines = max(1, row_lines * len(quarters) // 4)
         smallest = _SMALLEST if rows > 1 or following is not None else SMALLEST_ROW
-        adjacent, policies = axes[0].stride.known in (size, None), self.policies
+        adjacent, policies = (
+            0 < (axes[0].stride.known or size) <= size and axes[0].stride.known != 0,
+            self.policies,
+        )
         if not policies.next_tile:
             return None
         if not smallest <= total <= self._largest or len(axes) > 2 or not adjacent:

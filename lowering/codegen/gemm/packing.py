@@ -236,6 +236,10 @@ class Operand:
         for axis in self.load.box.axes if self.load else ():
             if self.load and [self.index[n].number for n in axis.bits] == list(bits):
                 return self.load.copied.select(axis.size, axis.high.intrinsic("smax", 0))
+        live = self.leaf.live_rows if isinstance(self.leaf, Stored) and of_rows else None
+        is_same = self.index == lane_bits(self.tile.bits)
+        if live and live.bits == self.column_bits and is_same and self.ctx.takes("edge-tiles"):
+            return live.length
         return self.ctx.b.i64(1 << len(bits))
 
 

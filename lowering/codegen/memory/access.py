@@ -22,10 +22,12 @@ from tilejit.lowering.codegen.memory.pointers import Access, ordering_of
 from tilejit.lowering.codegen.memory.views import box_of, check_inbounds, pointers_of
 from tilejit.lowering.codegen.tiles.boxes import Box, Loaded
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
+from tilejit.lowering.codegen.tiles.masked import Masked, suits_masks
 from tilejit.lowering.codegen.tiles.stored import Stored, Tail
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_bits
 
+_MOST_MASKED = 2
 _LARGEST_KEPT = 64 << 10  # bytes
 
 
@@ -64,6 +66,17 @@ def _is_split(ctx: Context, box: Box) -> bool:
     )
 
 
+def _is_masked(ctx: Context, op: Op, box: Box, padding: V) -> bool:
+    """A loop that reads several boxes has too few registers for the edges of each."""
+    is_alone = len(box.axes) == 1 or ctx.uses.gathers_in[ctx.uses.block_of[op]] <= _MOST_MASKED
+    return (
+        "view" not in op.operands
+        and is_alone
+        and suits_masks(box, padding)
+        and ctx.takes("masked-loads")
+    )
+
+
 def _tail(ctx: Context, box: Box, usable: V) -> Tail | None:
     return box.tail(usable) if box.has_long_rows and ctx.takes("padded-tail") else None
 
@@ -74,6 +87,7 @@ def _load_box(
     b, size = ctx.b, op.result.tile.size * box.element.bytes
     waits = ctx.uses.only_feeds_a_product(op.result)
     is_split = not waits and _is_split(ctx, box)
+    is_masked = not waits and not is_split and _is_masked(ctx, op, box, padding)
     keeps_padding = is_split and padding.known is not None and size <= _LARGEST_KEPT
     keeps_padding = keeps_padding and ctx.takes("reuse-padding")
     buffer = ctx.arena.reserve(size) if keeps_padding else ctx.arena.allocate(size)
@@ -84,6 +98,8 @@ def _load_box(
     tile: Stored
     if is_split:
         tile, skip = box.split(~copied, buffer)
+    elif is_masked:
+        tile, skip, in_place = Masked(box, ~copied, buffer, padding), b.i64(0), ~copied
     else:
         tile, skip = Loaded(box, in_place, copied, buffer, padding, not waits), b.i64(0)
         for axis in {0, 1, 2} - ctx.uses.grid_axes_behind(op) if waits else ():
@@ -92,11 +108,12 @@ def _load_box(
         ctx.sunk_loads[tile] = box, may_change
     if not waits:
         tile.tail = _tail(ctx, box, usable)
+    if not waits and not (is_masked and ctx.uses.loop_of[op]):
         predict(ctx, op, box)
     with b.when(copied if waits else ~in_place, rarely=copied.known != 1):
         end = _start_of_old_padding(ctx, box, skip) if keeps_padding else None
         b.either(
-            usable,
+            usable & (not is_masked or not (late or may_change.known == 0)),
             lambda: box.copy(buffer.touch(), padding, skip, end),
             lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
         )
@@ -155,10 +172,13 @@ def _load(ctx: Context, op: Op) -> None:
         tile = _load_box(ctx, op, box, ctx.b.const("i1", 1), padding, None)
     elif not (access := access_of(ctx, op, op.result)).bits:
         tile = Uniform(access.load_one((), padding), element)
-    elif found := access.whole_box():
-        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
-    elif "mask" in op.operands and (found := access.loose_box()):
-        tile = _load_box(ctx, op, *found, padding, lambda data: access.by_elements(data, padding))
+    elif (found := access.whole_box()) and access.repeats_lanes:
+        tile = ctx.new_tile(element, access.bits)
+        access.expand(*found, tile, padding)
+    elif found:
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.outside_a_box(data, padding))
+    elif "mask" in op.operands and (found := access.loose_box()) and not access.repeats_lanes:
+        tile = _load_box(ctx, op, *found, padding, lambda data: access.outside_a_box(data, padding))
         others = others or Uniform(padding, element, tile.bits)
     else:
         tile = ctx.new_tile(element, log2(op.result.tile.size))
@@ -213,7 +233,7 @@ def _store(ctx: Context, op: Op) -> None:
     elif not (access := access_of(ctx, op, value)).bits:
         access.store_one((), tile)
     elif found := access.whole_box():
-        _store_box(ctx, op, tile, *found, lambda data: access.by_elements(data, None))
+        _store_box(ctx, op, tile, *found, lambda data: access.outside_a_box(data, None))
     else:
         copy = ctx.new_tile(tile.element, tile.bits) if has_sunk_load(ctx, tile) else None
         access.by_rows(materialize(ctx, tile, copy) if copy else in_dense_buffer(ctx, tile), None)

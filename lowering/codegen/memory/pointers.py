@@ -1,9 +1,10 @@
-"""Loads and stores through tiles of pointers: as one box, a box for each row, or one by one."""
+"""Loads and stores through tiles of pointers: as one box, a box for each row, or lane by lane."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import writes
@@ -11,13 +12,15 @@ from tilejit.ir.nodes import Op
 from tilejit.ir.shapes import axis_bits
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context
-from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
+from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes, write
 from tilejit.lowering.codegen.core.prefetch import fetch
+from tilejit.lowering.codegen.memory.gather import gather, scatter
+from tilejit.lowering.codegen.memory.offsets import Offsets
 from tilejit.lowering.codegen.tiles.affine import Analysis
 from tilejit.lowering.codegen.tiles.boxes import Axis, Box
-from tilejit.lowering.codegen.tiles.index import NOTHING, Index, runs
+from tilejit.lowering.codegen.tiles.index import NOTHING, Index, number_of, runs
 from tilejit.lowering.codegen.tiles.lazy import Tile
-from tilejit.lowering.codegen.tiles.stored import Stored
+from tilejit.lowering.codegen.tiles.stored import Stored, Tail
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_stored, stored_kind, to_stored
 
@@ -38,6 +41,8 @@ class Access:
         self.ctx, self.op, self.addresses, self.mask = ctx, op, addresses, mask
         self.shape, self.element, self.bits = type.shape, type.element, addresses.bits
         self.ordering = ordering_of(op)
+        self.has_pieces = False  # whether the last box holds only inside one piece of its indices
+        self.repeats_lanes = False  # and whether neighbouring lanes then share an element
 
     @property
     def is_plain(self) -> bool:
@@ -47,12 +52,15 @@ class Access:
     def box(self, index: Index, free: int, may_be_loose: bool = False) -> tuple[Box, V] | None:
         """The box on the lowest `free` bits, and whether it is right and inside its array."""
         b = self.ctx.b
-        analysis = Analysis(b, free, may_be_loose)
+        in_pieces = free == self.bits and self.ctx.remarks.is_enabled("piecewise-affine", self.op)
+        analysis = Analysis(b, free, may_be_loose, in_pieces)
         address, mask = analysis.affine(self.addresses, index), analysis.box(self.mask, index)
         if address is None or mask is None or (writes(self.op) and NOTHING in address.strides):
             reason = "the addresses are not affine" if address is None else "its lanes are no box"
             self.ctx.remarks.missed("affine-pointers", self.op, reason)
             return None
+        self.has_pieces = analysis.has_pieces
+        self.repeats_lanes = self.has_pieces and address.strides[0] == NOTHING
         cuts = {bits.start for bits in axis_bits(self.shape) if bits.start < free}
         cuts -= {n for limit in mask.limits for n in limit.bits[1:]}
         cuts |= {group[0] for group in runs(range(free), address.strides)}
@@ -77,6 +85,8 @@ class Access:
         strategy = "affine-pointers" if free == self.bits else "row-pointers"
         if not self.ctx.remarks.takes("speculative-load" if may_be_loose else strategy, self.op):
             return None
+        if self.has_pieces:
+            self.ctx.remarks.applied("piecewise-affine", self.op)
         return box, address.guard & mask.guard & (inside | ~box.present)
 
     def whole_box(self) -> tuple[Box, V] | None:
@@ -93,31 +103,101 @@ class Access:
             else None
         )
 
+    def has_row_boxes(self) -> int:
+        """The bits of a row, if each is likely to be a box; else 0."""
+        free = next((len(bits) for bits in reversed(axis_bits(self.shape)) if bits), 0)
+        if self.element.bits == 4 or not _SHORTEST_ROW_BITS <= free < self.bits:
+            return 0
+        with self.ctx.b.discarded():
+            found = self.box(with_lanes(self.bits, range(free)), free)
+        return free if found and len(found[0].axes) == 1 else 0
+
+    @contextlib.contextmanager
+    def rows(self, free: int, data: Tile) -> Iterator[tuple[Index, Box, V]]:
+        """Loop over the rows, with each one's box and whether that is right."""
+        start, tiles = with_lanes(self.bits, range(free)), [self.addresses, self.mask, data]
+        with loop_nest(self.ctx, start, range(free, self.bits), tiles) as row:
+            found = self.box(row, free)
+            assert found
+            yield row, *found
+
     def by_rows(self, data: Stored, padding: V | None) -> None:
         """Fill `data`, which is dense; or, with no `padding`, store it."""
-        free = next((len(bits) for bits in reversed(axis_bits(self.shape)) if bits), 0)
-        if not self.is_plain or not _SHORTEST_ROW_BITS <= free < self.bits:
-            self.by_elements(data, padding)
+        if not (free := self.has_row_boxes() if self.is_plain else 0):
+            self.by_vectors(data, padding, hoists=True)
             return
-        tiles = [self.addresses, self.mask, data]
+        b = self.ctx.b
         self._prefetch_rows(free)
-        with loop_nest(
-            self.ctx, with_lanes(self.bits, range(free)), range(free, self.bits), tiles
-        ) as row:
+        live_rows = b.variable(b.i64(0), "live_rows")
+        with self.rows(free, data) as (row, box, usable):
+            near = data.address(row)
 
             def slowly() -> None:
                 self.by_elements(data, padding, row, range(free))
 
-            found = self.box(row, free)
-            if found is None or len(found[0].axes) > 1:
-                slowly()
-                return
-            b, (box, usable), near = self.ctx.b, found, data.address(row)
+            def in_part() -> None:
+                b.either(
+                    box.present,
+                    lambda: box.copy(near, padding),
+                    lambda: _fill_row(box, near, padding),
+                )
+
             b.either(
                 usable & box.is_whole(),
                 lambda: _copy_whole_row(box, near, loading=padding is not None),
-                lambda: b.either(usable, lambda: box.copy(near, padding), slowly),
+                lambda: b.either(usable, in_part, slowly),
             )
+            live_rows.set(
+                (box.present | ~usable).select(number_of(b, row[free:]) + 1, live_rows.get())
+            )
+        if padding is not None:
+            data.live_rows = Tail(free, live_rows.get())
+
+    def expand(self, box: Box, usable: V, data: Stored, padding: V) -> None:
+        """Fill `data` from a box that repeats its elements, as `i // 2` does."""
+        by_bit = {n: axis.stride * (1 << k) for axis in box.axes for k, n in enumerate(axis.bits)}
+        memory = Stored(
+            box.origin.cast("inttoptr", "ptr"),
+            box.element,
+            [by_bit[n] for n in range(self.bits)],
+            (),
+        )
+        self.ctx.b.either(
+            usable & box.is_full(),
+            lambda: write(self.ctx, memory, data),
+            lambda: self.outside_a_box(data, padding),
+        )
+
+    def outside_a_box(self, data: Stored, padding: V | None) -> None:
+        """For when its guard fails, which is rare unless the box is one piece of several."""
+        if self.has_pieces:
+            self.by_vectors(data, padding, hoists=False)
+        else:
+            self.by_elements(data, padding)
+
+    def offsets(self, hoists: bool) -> Offsets | None:
+        if (
+            self.bits < 2
+            or self.element.bits == 4
+            or not self.ctx.remarks.is_enabled("vector-gather", self.op)
+        ):
+            return None
+        found = Offsets.of(self.ctx, self.op, self.addresses, self.mask, self.element.bytes, hoists)
+        reason = "the addresses are no sum of indices into one array"
+        return found if self.ctx.remarks.takes("vector-gather", self.op, (found, reason)) else None
+
+    def by_vectors(self, data: Stored, padding: V | None, hoists: bool) -> None:
+        if not (offsets := self.offsets(hoists) if self.is_plain else None):
+            self.by_elements(data, padding)
+            return
+        if padding is None:
+            scatter(offsets, data)
+        else:
+            gather(offsets, data, padding, not self.ctx.uses.is_indirect(self.op))
+        work = self.ctx.work
+        with self.ctx.b.when(offsets.has_failed(), rarely=True):
+            self.by_elements(data, padding)
+        self.ctx.work = work
 
     def _prefetch_rows(self, free: int) -> None:
         """Ask for the start of every row first, so that their cache misses overlap."""
@@ -183,3 +263,11 @@ def _copy_whole_row(box: Box, near: V, loading: bool) -> None:
     source, target = (far, near) if loading else (near, far)
     with b.loop(size, step=step) as offset:
         target.offset(offset).store(source.offset(offset).load("i64", step // 8))
+
+
+def _fill_row(box: Box, near: V, padding: V | None) -> None:
+    b, count = box.b, box.axes[0].size
+    step = min(count, _COPIED_AT_ONCE * b.machine.lanes)
+    if padding is not None:
+        with b.loop(count, step=step) as column:
+            near.offset(column, stored_kind(box.element)).store(to_stored(padding).splat(step))

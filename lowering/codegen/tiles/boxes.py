@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tilejit.ir import types as t
 from tilejit.lowering.codegen.tiles.arena import Buffer
-from tilejit.lowering.codegen.tiles.copies import define_copy
+from tilejit.lowering.codegen.tiles.copies import Copy, define_copy
 from tilejit.lowering.codegen.tiles.index import NOTHING, Linear, doubling
 from tilejit.lowering.codegen.tiles.stored import CUT_BITS, SplitRows, Stored, Tail
 from tilejit.lowering.llvmir.values import V
@@ -48,17 +48,21 @@ class Box:
         # Whether what lies past the end of each row may be read in place of padding.
         self.overruns = self.b.const("i1", 0)
         # Innermost first: an axis known to be adjacent, or nearly so, or else the last that may be.
-        ranks = {element.bytes: 0, 2 * element.bytes: 1, 4 * element.bytes: 1, None: 2}
+        ranks = {element.bytes: 0, None: 2} | {n * element.bytes: 1 for n in (-1, 2, 3, 4)}
         self.axes = sorted(
             (axis for axis in reversed(axes) if axis.bits),
             key=lambda axis: ranks.get(axis.stride.known, 3),
         )
 
     def is_whole(self) -> V:
-        whole = self.present & self.axes[0].stride.value(self.b).eq(self.element.bytes)
+        """Whether it has no edge, and its rows are adjacent elements."""
+        return self.is_full() & self.axes[0].stride.value(self.b).eq(self.element.bytes)
+
+    def is_full(self) -> V:
+        full = self.present
         for axis in self.axes:
-            whole &= axis.low.eq(0) & self._end(axis).eq(axis.size)
-        return whole
+            full &= axis.low.eq(0) & self._end(axis).eq(axis.size)
+        return full
 
     def _end(self, axis: Axis) -> V:
         return self.overruns.select(axis.size, axis.high) if axis is self.axes[0] else axis.high
@@ -130,10 +134,13 @@ class Box:
         """
         b, kind = self.b, f"i{8 * self.element.bytes}"
         loading = padding is not None
-        is_strided = self.axes[0].stride.known != self.element.bytes
-        define = functools.partial(define_copy, b, kind, loading, is_strided)
-        helper = b.unit.helper("copy_in" if loading else "copy_out", (kind, is_strided), define)
         inner, rows, *outer = *self.axes, Axis((), NOTHING, b.i64(0), b.i64(1))
+        copy = Copy.of(
+            b.machine, self.element.bytes, loading, inner.stride.known, inner.size, rows.size
+        )
+        helper = b.unit.helper(
+            "copy_in" if loading else "copy_out", copy, functools.partial(define_copy, b, copy)
+        )
         address, present = self.origin, self.present
         size = 1 << sum(len(axis.bits) for axis in self.axes)
         with contextlib.ExitStack() as loops:

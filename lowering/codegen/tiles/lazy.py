@@ -116,7 +116,7 @@ class Map(Tile):
             depends |= operand.depends
         super().__init__(operands[0].b, element, operands[0].bits, depends)
         self.function, self.operands, self.name, self.attrs = function, operands, name, attrs or {}
-        self.cost = cost + sum(operand.cost for operand in set(operands))
+        self.own_cost, self.cost = cost, cost + sum(operand.cost for operand in set(operands))
         self.depth = 1 + max(operand.depth for operand in operands)
         self.hint = self.b.hint
 
@@ -162,3 +162,29 @@ def remap(source: Tile, bits: int, picks: Sequence[int | Bit]) -> Tile:
 
 def is_computed(tile: Tile) -> bool:
     return isinstance(tile.source if isinstance(tile, Remap) else tile, Map)
+
+
+def unextended(tile: Tile) -> Tile | None:
+    """The i32 tile that an i64 one is the sign extension of."""
+    if tile.element is not t.I64:
+        return None
+    if isinstance(tile, Uniform):
+        known = tile.value.known
+        is_small = known is not None and -(1 << 31) <= known < 1 << 31
+        value = tile.b.i32(known) if is_small else tile.b.extensions.get(tile.value.ref)
+        return None if value is None else Uniform(value, t.I32, tile.bits)
+    if isinstance(tile, Remap):
+        source = unextended(tile.source)
+        return source and remap(source, tile.bits, tile.picks)
+    is_signed = (
+        isinstance(tile, Map) and tile.name == "exti" and tile.attrs["signedness"] == "signed"
+    )
+    return (
+        tile.operands[0]
+        if isinstance(tile, Map) and is_signed and tile.operands[0].element is t.I32
+        else None
+    )
+
+
+def without_remaps(tile: Tile, index: Index) -> tuple[Tile, Index]:
+    return (tile.source, tile.source_index(index)) if isinstance(tile, Remap) else (tile, index)

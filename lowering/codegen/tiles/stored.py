@@ -46,6 +46,7 @@ class Stored(Strided):
     cost = 1
     is_in_one_piece = True
     tail: Tail | None = None
+    live_rows: Tail | None = None  # all rows of so many bits, from that one on, hold only padding
     nontemporal: Sequence[Nontemporal] = ()  # the first that is wanted applies
 
     def __init__(
@@ -75,15 +76,21 @@ class Stored(Strided):
             found.append(position)
         return found
 
-    def _pieces(self, index: Index, inside: list[int], lanes: int) -> tuple[list[Bit], list[V]]:
-        """The lane bits that the adjacent bits `inside` leave over, and each piece's address."""
+    def _pieces(self, index: Index, inside: list[int], lanes: int) -> tuple[list[Bit], list[Index]]:
+        """The lane bits that the adjacent bits `inside` leave over, and where each piece starts."""
         start = tuple(ZERO if position in inside else bit for position, bit in enumerate(index))
         outside, starts = [], [start]
         for number, stride in enumerate(lane_strides(start, self.strides, log2(lanes))):
             if stride.terms:
                 outside.append(lane := Bit(LANE, number))
                 starts += [tuple(ONE if bit == lane else bit for bit in each) for each in starts]
-        return outside, list(map(self.address, starts))
+        return outside, starts
+
+    def _load(self, start: Index, width: int) -> V:
+        address = self.address(start)
+        return self.b.memo(
+            (self, address, width), lambda: address.load(stored_kind(self.element), width)
+        )
 
     def evaluate(self, index: Index, lanes: int) -> V:
         """Load adjacent pieces, and shuffle them into the lanes."""
@@ -92,15 +99,11 @@ class Stored(Strided):
             if isinstance(index[position].source, V):
                 break
             inside.append(position)
-        outside, addresses = self._pieces(index, inside, lanes)
+        outside, starts = self._pieces(index, inside, lanes)
         if not outside and not any(index[position].source is LANE for position in inside):
-            inside, addresses = [], [self.address(index)]
-        kind, labels = stored_kind(self.element), [index[position] for position in inside]
-        width = 1 << len(labels)
-        pieces = [
-            self.b.memo((self, address, width), lambda a=address: a.load(kind, width))  # type: ignore[misc]
-            for address in addresses
-        ]
+            inside, starts = [], [index]
+        labels, width = [index[position] for position in inside], 1 << len(inside)
+        pieces = [self._load(start, width) for start in starts]
         # Where a constant bit makes half of each piece useless, merge pairs of pieces. Unrolled
         # neighbours share these shuffles, and together they make a register transpose.
         for number, label in enumerate(labels):
@@ -122,7 +125,8 @@ class Stored(Strided):
             if index[position].source is not LANE:
                 break
             inside.append(position)
-        outside, addresses = self._pieces(index, inside, value.lanes)
+        outside, starts = self._pieces(index, inside, value.lanes)
+        addresses = list(map(self.address, starts))
         labels, width = [index[position] for position in inside] + outside, 1 << len(inside)
         lane_at = {_place(labels, lane): lane for lane in range(value.lanes)}
         pieces = [

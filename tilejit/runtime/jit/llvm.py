@@ -51,8 +51,10 @@ def _target_machine(machine: Machine, level: int = 2) -> Any:
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    # LLVM would shuffle bytes with SSE4a, which is several times slower than without it.
+    features = machine.features.replace("+sse4a", "-sse4a")
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=level, reloc="pic", codemodel="small"
+        cpu=machine.cpu, features=features, opt=level, reloc="pic", codemodel="small"
     )
 
 
