@@ -114,12 +114,18 @@ JOB = Layout(f"""
     *entry *values *spans span_count scratch_span gx gy gz total threads arena_bytes smallest_chunk
     largest_chunk spins *packs pack_bytes epoch *host *ranges range_count
     | done | limit reused | packs_used | lock {FAULT}
+    | turns *census *array_locks *wait
     | printer done_before extras extra_indices extras_running *extra_handles *write |
 """)
 
 # `poll(thread)` is called now and then, and `write(thread, text, length)` prints. `spun` counts
 # trips of the loops that may wait.
 THREAD = Layout(f"*job *arena arena_bytes index home budget block spun *poll *write {FAULT} |")
+
+# For additions that are deferred: the launches that run in the process, and the threads that make
+# plain additions. A job has a lock for each part of an array, and `wait(word)` waits for a 0.
+CENSUS = Layout("launches writers")
+ARRAY_LOCKS, LOCK_BYTES = 8, 128
 
 # The rest is between the JIT's launcher and Python.
 LAUNCH = "tilejit_launch"
@@ -129,7 +135,10 @@ PLAN = Layout("""
 """)  # each block of the grid is 2^splits of the job's
 TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
 # A THREAD for the caller and one for each worker follow it.
-POOL = Layout("mutex | condition | busy epoch workers started last_end | gate *job sleepers |")
+POOL = Layout("""
+    mutex | condition | busy epoch workers started last_end | launches writers
+    | gate *job sleepers |
+""")
 
 # What the launcher tells Python, and with which words.
 TICK = 0  # blocks done, and the address and length of printed text

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 
 from tilejit.ir.effects import Origin, synchronises, writes
-from tilejit.ir.match import FOLDS, STORES, is_lazy
+from tilejit.ir.match import FOLDS, STORES, accessed_tile, atomic_operand, is_lazy
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.table import OPS
 from tilejit.lowering.analysis.function import Analyzed
@@ -23,7 +24,7 @@ class Aliasing:
         for op in self.accesses:
             for origin in kernel.effects.origins_of(op):
                 self._users[origin].append(op)
-        self.readers = {
+        self.readers: dict[Origin, list[Op]] = {
             origin: loads
             for origin, ops in self._users.items()
             if origin is not None and (loads := [op for op in ops if not writes(op)])
@@ -41,13 +42,31 @@ class Aliasing:
         origin, *others = self._kernel.effects.origins_of(op)
         return None if others else origin
 
-    def is_unobserved(self, op: Op) -> bool:
-        """Whether it is an atomic addition to an argument that no other op touches or uses."""
-        if op.name != "atomic_rmw_tko" or op.attrs["mode"] not in ("add", "addf"):
+    def is_update(self, store: Op) -> bool:
+        """Whether it writes the very tile of a view that a load in its block reads."""
+        loads, block_of = self.readers.get(self.sole_origin(store), ()), self._kernel.uses.block_of
+        some = [op for op in loads[:8] if "view" in op.operands and block_of[op] is block_of[store]]
+        return "view" in store.operands and accessed_tile(store) in map(accessed_tile, some)
+
+    @functools.cached_property
+    def unobserved(self) -> dict[Origin, list[Op]]:
+        """The arguments that only atomic additions of one type touch, whose results go unused."""
+        return {
+            origin: ops
+            for origin, ops in self._users.items()
+            if isinstance(origin, Value) and None not in self._users
+            if all(self._only_adds(op, origin) for op in ops)
+            if len({atomic_operand(op).element for op in ops}) == 1
+        }
+
+    def _only_adds(self, op: Op, origin: Origin) -> bool:
+        if (
+            op.name not in ("atomic_rmw_tko", "atomic_red_view_tko")
+            or self.sole_origin(op) is not origin
+        ):
             return False
-        origin, is_used = self.sole_origin(op), self._kernel.uses.users[op.result]
-        is_alone = isinstance(origin, Value) and self._users[origin] == [op]
-        return is_alone and None not in self._users and not is_used
+        is_used = len(op.results) > 1 and self._kernel.uses.users[op.result]
+        return op.attrs["mode"] in ("add", "addf") and not is_used
 
 
 def _is_barrier(op: Op) -> bool:
@@ -68,17 +87,33 @@ def may_sink(uses: Uses, load: Op) -> bool:
     start = uses.position[load] + 1
     following = block.ops[start : start + _FURTHEST]
     for op in itertools.takewhile(lambda _: pending, following):
+        if "fused" in op.attrs:
+            return _are_last_uses(stores_with(uses, op), pending, derived)
         if op in pending:
             pending.remove(op)
             if is_lazy(op):
                 derived.add(op.result)
                 pending.update(uses.users[op.result])
             elif op.name in STORES:
-                data = "tile" if "view" in op.operands else "value"
-                place = [v for name, group in op.operands.items() if name != data for v in group]
-                return not pending and derived.isdisjoint(place)
+                return _are_last_uses([op], pending, derived)
             elif not _is_done_at_once(op):
                 return False
         if pending and _is_barrier(op):
             return False
     return not pending
+
+
+def stores_with(uses: Uses, store: Op) -> list[Op]:
+    """It, and those that fuse-stores has put after it."""
+    first = uses.position[store]
+    return uses.block_of[store].ops[first : first + 1 + store.attrs.get("fused", 0)]
+
+
+def _are_last_uses(stores: list[Op], pending: set[Op], derived: set[Value]) -> bool:
+    groups = (
+        group
+        for op in stores
+        for name, group in op.operands.items()
+        if name not in ("tile", "value")
+    )
+    return pending.issubset(stores) and all(map(derived.isdisjoint, groups))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tilejit.ir.effects import Effects, spin_loops
-from tilejit.ir.match import PRODUCTS, RESHAPING, without_assumptions
+from tilejit.ir.match import FOLDS, PRODUCTS, RESHAPING, without_assumptions
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.walk import backward_slice
@@ -28,6 +28,7 @@ class Analyzed:
             op: list(map(without_assumptions, op.inputs)) for op in self.named("make_tensor_view")
         }
         self.products, self.for_loops = self.named(*PRODUCTS, "mmaf_scaled"), self.named("for")
+        self.has_folds = bool(self.named(*FOLDS))
         self._derived: dict[Any, Any] = {}
 
     def named(self, *names: str) -> list[Op]:

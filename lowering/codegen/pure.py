@@ -14,11 +14,13 @@ from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import (
     define,
     in_dense_buffer,
+    loop_nest,
     materialize,
     row_major,
+    with_lanes,
     write,
 )
-from tilejit.lowering.codegen.tiles.index import ONE, ZERO, Bit, Index, bits_of_value
+from tilejit.lowering.codegen.tiles.index import LANE, ZERO, Bit, Index, bits_of_value, placed
 from tilejit.lowering.codegen.tiles.lazy import Iota, Map, Tile, Uniform, remap, unextended
 from tilejit.lowering.codegen.tiles.masks import skipped_inside
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
@@ -27,6 +29,7 @@ from tilejit.lowering.numerics import elementwise
 from tilejit.lowering.numerics.elements import from_bits
 from tilejit.lowering.numerics.floats import safe_inverse
 from tilejit.lowering.numerics.integers import floored_remainder, prepare_divisor
+from tilejit.lowering.schedule.cost import vector_bits
 
 _CASTS = ("ftof", "bitcast", "exti", "trunci")
 
@@ -152,15 +155,21 @@ def _insert(ctx: Context, op: Op) -> None:
 def _cat(ctx: Context, op: Op) -> None:
     lhs, rhs, bits = ctx.tile(op["lhs"]), ctx.tile(op["rhs"]), log2(op.result.tile.size)
     side = axis_bits(op.result.shape)[op.attrs["dim"]][-1]
-    others: list[int | Bit] = [n for n in range(bits) if n != side]
-    if side < 2:  # interleaving: a blend of whole vectors beats scattered stores
-        halves = [remap(in_dense_buffer(ctx, half), bits, others) for half in (rhs, lhs)]
-        which = remap(Iota(ctx.b, t.I1, 1), bits, [side])
-        define(ctx, op.result, Map(V.select, op.result.element, [which, *halves]))
-        return
-    result = ctx.home(op.result)
-    for half, bit in ((lhs, ZERO), (rhs, ONE)):
-        write(ctx, half, _part_of(result, [bit if n == side else n for n in range(bits)]))
+    others = [n for n in range(bits) if n != side]
+    halves, result = (
+        [remap(row_major(ctx, half), bits, others) for half in (lhs, rhs)],
+        ctx.home(op.result),
+    )
+    across = min(
+        len(others),
+        max(log2(ctx.b.machine.lanes), vector_bits(ctx.b.machine, halves[0], len(others)) - 1),
+    )
+    start, rest = with_lanes(bits, others[:across]), others[across:]
+    # One loop for both, which in a butterfly share their loads.
+    with loop_nest(ctx, start, rest, [*halves, result]) as index:
+        ctx.prefetcher.offer(index, rest, lhs.cost + rhs.cost << across)
+        both = ctx.b.concatenate([half.vector(index, 1 << across) for half in halves])
+        result.put(placed(index, [side], [Bit(LANE, across)]), both)
     define(ctx, op.result, result)
 
 

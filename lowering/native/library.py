@@ -61,7 +61,9 @@ def define_library(
                 message, function.location, ["rename one, or choose with --entry"]
             )
         signatures.append(signature)
-        general = Specialization(unit.machine, disabled=disabled)
+        general = Specialization(
+            unit.machine, disabled=(*disabled, "defer-atomics")
+        )  # it sees no other launch
         needs = lower(unit, kernel, general, f"{signature.name}.blocks").needs
         unit.variable(
             f"{signature.name}_signature", signature.text.encode() + b"\0", 1, public=True

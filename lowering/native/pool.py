@@ -54,7 +54,7 @@ _STATE = abi.Layout(
 def define_pool(unit: Unit) -> None:
     define_work(unit)
     define_extra_thread(unit)
-    for define in (_worker, _recruit, _tell_host, _caller_poll, _write, _launch):
+    for define in (_worker, _recruit, _tell_host, _caller_poll, _write, _wait, _launch):
         define(unit)
 
 
@@ -187,6 +187,17 @@ def _write(unit: Unit) -> None:
     b.ret()
 
 
+def _wait(unit: Unit) -> None:
+    """For a word that another thread will soon clear, if it gets a CPU."""
+    b = unit.function("wait_for_zero", "void", {"word": "ptr"}, internal=True)
+    with b.forever():
+        with b.loop(256):
+            with b.when(b.args[0].load("i64", ordering="seq_cst").eq(0)):
+                b.ret()
+            pause(b)
+        yield_cpu(b)
+
+
 def _launch(unit: Unit) -> None:
     b = unit.function(abi.LAUNCH, "ptr", {"self": "ptr", "args": "ptr", "count": "i64"})
     owner, args, count = b.args
@@ -264,6 +275,12 @@ def _run(
     thread["job"], thread["index"] = job.pointer, 0
     thread["poll"], thread["write"] = b.address_of("caller_poll"), b.address_of("write_text")
     state["python_state"] = b.call("PyEval_SaveThread", "ptr", [])
+    job["census"], job["wait"] = pool.address("launches"), b.address_of("wait_for_zero")
+    job["array_locks"] = b.stack(f"[{abi.ARRAY_LOCKS * abi.LOCK_BYTES} x i8], align 128", "locks")
+    for number in range(abi.ARRAY_LOCKS):
+        job["array_locks"].offset(number * abi.LOCK_BYTES).store(b.i64(0))
+    pool.update("launches", "add", 1)
+    b.call("wait_for_zero", "void", [pool.address("writers")])
     may_share = owns & (job["total"] > 1) & (job["total"] >= plan["blocks_to_share_awake"])
     with b.when(may_share):
         # In a quick run of launches the workers stay awake, so shorter ones are worth sharing.
@@ -278,6 +295,7 @@ def _run(
         _wait_until_zero(b, job.address("extras_running"), thread)
         join_threads(job["extra_handles"], job["extras"])
         job["printer"] = 0  # one that was stopped may have held it
+    pool.update("launches", "sub", 1)
     with b.when(may_share):
         pool["last_end"] = nanoseconds(b)
     with b.when(state["text_length"].ne(0)):

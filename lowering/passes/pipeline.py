@@ -21,7 +21,8 @@ PIPELINE = (
     "shrink-tiles",  # so that resize-blocks weighs real elements, not padding
     "reorder-grid",
     "resize-blocks",  # settles the grid and the tile sizes
-    "unroll-k",  # last: its depth is limited by those sizes
+    "unroll-k",  # its depth is limited by those sizes
+    "fuse-stores",  # last: no pass may part them again
 )
 OPTIMIZATIONS = (*PIPELINE, *STRATEGIES)
 _TOO_SMALL = [Remark(name, False, None, "the launch is too small to repay it") for name in PIPELINE]

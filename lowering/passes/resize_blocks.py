@@ -6,9 +6,8 @@ It is only for launches whose views lie inside their arrays: a fault must name i
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 
-from tilejit.ir.match import grid_axes_among, tensor_behind, without_assumptions
+from tilejit.ir.match import accessed_tile, grid_axes_among, tensor_behind
 from tilejit.ir.nodes import Function, Op
 from tilejit.ir.rewrite import Appender
 from tilejit.lowering.analysis.function import Analyzed
@@ -27,7 +26,7 @@ class ResizeBlocks(Pass):
         loads, written = kernel.named("load_view_tko"), effects.written.keys()
         rereads = [op for op in loads if not written.isdisjoint(effects.origins_of(op))]
         # The parts of a block run in no order, so none may touch what another writes.
-        own = set(map(_tile_of, self._stores)).issuperset(map(_tile_of, rereads))
+        own = set(map(accessed_tile, self._stores)).issuperset(map(accessed_tile, rereads))
         self._may_split = own and len(self._stores) == len(written)
         self.independent: dict[int, Independence] = {}  # by the axis of the grid
         ids = [value for op in kernel.named("get_tile_block_id") for value in op.results]
@@ -90,10 +89,3 @@ class _BlockResizer(Resizer):
             size = old["view"].view.tile[axis := each.accesses[old]]
             share = Share(axis, each.grid_axis, size, each.keeps_positions)
             new.attrs.setdefault("shares", []).append(share)
-
-
-def _tile_of(access: Op) -> Hashable:
-    """The same for the load and the store of an update in place."""
-    tensor, view = tensor_behind(access["view"]), access["view"].view
-    index = tuple(map(without_assumptions, access.operands["index"]))
-    return tuple(tensor.inputs) if tensor else access, view.tensor, view.tile, view.dim_map, index

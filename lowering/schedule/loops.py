@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from tilejit.lowering.target.tuning import Prefetch, Prefetching
 
 MOST_OPS = 32  # in the body of an accumulating loop
 JAMMED_ROWS = 4
+_CARRIED_REGISTERS = 8  # for the tiles of any other loop
 _MOST_REGISTERS = 16  # for a row of all the carried tiles
 _STRIP_REGISTERS = 8  # for a strip of wider ones
 _NARROWEST_STRIP = 4  # vectors: a reduction takes so many at a time
@@ -40,15 +42,24 @@ class Accumulation(NamedTuple):
     reduced: tuple[int, ...] = ()  # the carried tiles whose rows are reduced in registers
 
 
-def choose_inductions(kernel: Analyzed, remarks: Remarks) -> dict[Op, list[int]]:
-    chosen: dict[Op, list[int]] = {}
+def choose_carried(
+    kernel: Analyzed, machine: Machine, remarks: Remarks
+) -> dict[Op, dict[int, str]]:
+    chosen: dict[Op, dict[int, str]] = defaultdict(dict)
     for loop in kernel.named("for", "loop"):
+        room = _CARRIED_REGISTERS * machine.vector_bytes
         for position, arg in enumerate(carried_arguments(loop)):
-            if arg.type is t.TOKEN or arg.tile.size == 1 or arg.element.is_float:
+            if arg.type is t.TOKEN or arg.tile.size == 1 or arg in kernel.accumulators:
                 continue
-            moves = kernel.invariance.is_induction(arg, kernel.uses.passed_back(loop, position))
-            if remarks.takes("induction-tiles", loop, (moves, "a tile's elements move apart")):
-                chosen.setdefault(loop, []).append(position)
+            passed, size = (
+                kernel.uses.passed_back(loop, position),
+                arg.tile.size * max(4, arg.element.bytes),
+            )
+            moves = not arg.element.is_float and kernel.invariance.is_induction(arg, passed)
+            if moves and remarks.takes("induction-tiles", loop):
+                chosen[loop][position] = "induction-tiles"
+            elif size <= room and remarks.takes("carry-in-registers", loop):
+                chosen[loop][position], room = "carry-in-registers", room - size
     return chosen
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilejit.ir.effects import synchronises
-from tilejit.ir.match import STORES
+from tilejit.ir.match import STORES, atomic_operand
 from tilejit.ir.nodes import Op
 from tilejit.lowering.analysis.aliasing import Aliasing, may_sink
 from tilejit.lowering.analysis.function import Analyzed
@@ -16,7 +16,7 @@ _MAY_WAIT = "another block may be waiting to see it"
 
 def choose_accesses(kernel: Analyzed, spec: Specialization, remarks: Remarks) -> dict[Op, str]:
     aliasing, chosen = kernel.derived(Aliasing), {}
-    unobserved = set(filter(aliasing.is_unobserved, aliasing.accesses))
+    unobserved = {op for ops in aliasing.unobserved.values() for op in ops}
     ordered = set(filter(synchronises, kernel.ops))
     for op in aliasing.accesses:
         conditions: list[tuple[object, str]]
@@ -32,17 +32,32 @@ def choose_accesses(kernel: Analyzed, spec: Specialization, remarks: Remarks) ->
                 (origin is not None and origin not in aliasing.readers, "the array may be read"),
                 (not ordered, _MAY_WAIT),
             ]
-        elif op.name == "atomic_rmw_tko":
-            conditions = [(op in unobserved, "it is no addition, or the kernel may see its effect")]
-            if op["arg"].tile.size == 1:
-                name = "batch-atomics"
-                conditions.append((ordered <= unobserved, _MAY_WAIT))
-            else:
-                name, is_large = "privatize-atomics", op["arg"].tile.size >= _SMALLEST_HISTOGRAM
-                conditions.append((op.attrs["mode"] == "add", "floats must be added in order"))
-                conditions += [(is_large, "the tile is small"), (not kernel.spin_loops, _MAY_WAIT)]
         else:
+            if op.name.startswith("atomic_") and op not in unobserved:
+                remarks.missed(
+                    "defer-atomics", op, "it is no addition, or the kernel may see its effect"
+                )
             continue
         if remarks.allows(name, op, *conditions):
             chosen[op] = name
+    for ops in aliasing.unobserved.values():
+        name = _for_additions(ops)
+        may_wait = (
+            kernel.spin_loops
+            if name == "privatize-atomics"
+            else ordered - unobserved or kernel.spin_loops
+        )
+        if all([remarks.takes(name, op, (not may_wait, _MAY_WAIT)) for op in ops]):
+            chosen.update(dict.fromkeys(ops, name))
     return chosen
+
+
+def _for_additions(ops: list[Op]) -> str:
+    """All those to one array."""
+    terms = atomic_operand(ops[0])
+    if len(ops) == 1 and terms.tile.size == 1:
+        return "batch-atomics"
+    is_counted = (
+        len(ops) == 1 and not terms.element.is_float and terms.tile.size >= _SMALLEST_HISTOGRAM
+    )
+    return "privatize-atomics" if is_counted else "defer-atomics"

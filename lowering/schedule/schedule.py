@@ -12,7 +12,7 @@ from tilejit.ir.nodes import Op
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.remarks import Remarks
 from tilejit.lowering.schedule.gemm import Gemm, choose_gemms
-from tilejit.lowering.schedule.loops import Accumulation, choose_accumulations, choose_inductions
+from tilejit.lowering.schedule.loops import Accumulation, choose_accumulations, choose_carried
 from tilejit.lowering.schedule.memory import choose_accesses
 from tilejit.lowering.schedule.reduce import Reduction, choose_reduction
 from tilejit.lowering.specialization import Specialization
@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     unit_strides: tuple[int, ...]
     prefetch: Prefetching
     loops: dict[Op, Accumulation]  # the others run as they are written
-    inductions: dict[Op, list[int]]  # of each loop's carried tiles, those that are one scalar
+    carried: dict[Op, dict[int, str]]  # those of a loop's tiles that need no buffer
     gemms: dict[Op, Gemm]
     reductions: dict[Op, Reduction]
     accesses: dict[Op, str]  # the strategy of each memory op that has one
@@ -53,7 +53,7 @@ def make_schedule(kernel: Analyzed, spec: Specialization, remarks: Remarks) -> S
         spec.unit_strides,
         prefetch,
         loops,
-        choose_inductions(kernel, remarks),
+        choose_carried(kernel, spec.machine, remarks),
         gemms,
         {op: choose_reduction(op, kernel, spec.machine, remarks) for op in kernel.named("reduce")},
         choose_accesses(kernel, spec, remarks),

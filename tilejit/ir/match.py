@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from tilejit.ir import types as t
@@ -118,3 +118,14 @@ def is_tile_access(op: Op) -> bool:
     tiling = op["view"].op
     is_partition = tiling is not None and tiling.name == "make_partition_view"
     return is_partition and op["view"].view.tensor.element.bits != 4
+
+
+def atomic_operand(op: Op) -> Value:
+    return next(op[name] for name in ("arg", "val", "value", "tile") if name in op.operands)
+
+
+def accessed_tile(access: Op) -> Hashable:
+    """The same for the load and the store of an update in place."""
+    tensor, view = tensor_behind(access["view"]), access["view"].view
+    index = tuple(map(without_assumptions, access.operands["index"]))
+    return tuple(tensor.inputs) if tensor else access, view.tensor, view.tile, view.dim_map, index

@@ -67,7 +67,7 @@ INTERNAL_ATTRS = {
     "entry": ("log2_factors", "first_axis"),
     # The last resized block must end where the grid's own last block would.
     "load_view_tko": ("shares",),
-    "store_view_tko": ("shares",),
+    "store_view_tko": ("shares", "fused"),  # and so many after it are made by the same loop
     "for": ("steps",),  # each trip stands for so many, and the last stops at the loop's bound
     "mmaf": ("kept_rows",),  # no later row reaches a store
 }

@@ -12,17 +12,26 @@ from tilejit.ir.walk import carried_arguments
 from tilejit.lowering import abi
 from tilejit.lowering.codegen.control.accumulate import emit_interchanged, emit_jammed
 from tilejit.lowering.codegen.core.context import Context, lowers
-from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
+from tilejit.lowering.codegen.core.loops import (
+    define,
+    in_dense_buffer,
+    materialize,
+    with_lanes,
+    write,
+)
 from tilejit.lowering.codegen.gemm.k_loop import KLoop
 from tilejit.lowering.codegen.tiles.arena import Buffer
-from tilejit.lowering.codegen.tiles.index import Index, lane_bits
+from tilejit.lowering.codegen.tiles.index import Index, lane_bits, variants
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
 from tilejit.lowering.llvmir.builder import Variable
-from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.numerics.elements import register_kind
+from tilejit.lowering.llvmir.values import V, type_of
+from tilejit.lowering.numerics.elements import register_kind, stored_kind
+from tilejit.lowering.schedule.cost import CHEAP
 
 Later = Callable[[Buffer], bool]  # whether a value that is yet to be put in its slot reads a buffer
+
+_MOST_UNROLLED = 8 * CHEAP
 
 
 def _nothing_later(buffer: Buffer) -> bool:
@@ -130,6 +139,34 @@ def _reads(tile: Tile) -> Iterator[tuple[Buffer, Tile, Index]]:
             yield buffer, leaf, index
 
 
+class RegisterSlot(Slot):
+    """A small carried tile on the stack, where LLVM turns it into registers."""
+
+    def __init__(self, ctx: Context, like: Value) -> None:
+        self.ctx, self.element, self.bits = ctx, like.element, log2(like.tile.size)
+        self.home = self._new()
+
+    def _new(self) -> Stored:
+        memory = self.ctx.b.stack(type_of(stored_kind(self.element), 1 << self.bits), "carried")
+        return Stored(memory, self.element, dense_strides(self.element, self.bits), ())
+
+    def _copy(self, tile: Tile, destination: Stored) -> Stored:
+        across = min(self.bits, log2(self.ctx.b.machine.lanes))
+        with self.ctx.b.scope():
+            for index in variants(with_lanes(self.bits, range(across)), range(across, self.bits)):
+                destination.put(index, tile.vector(index, 1 << across))
+                self.ctx.work += tile.cost
+        return destination
+
+    def get(self) -> Tile:
+        """A copy, which other slots may still read after this one has changed."""
+        return self._copy(self.home, self._new())
+
+    def put(self, value: Value, later: Later = _nothing_later) -> None:
+        tile = self.ctx.tile(value)
+        self._copy(materialize(self.ctx, tile) if tile.cost > _MOST_UNROLLED else tile, self.home)
+
+
 class KLoopSlot(Slot):
     def __init__(self, ctx: Context, product: Op, initial: Value, result: Value) -> None:
         self.product = ctx.frames[product] = KLoop(ctx, product, ctx.tile(initial), result)
@@ -161,8 +198,10 @@ def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
         ].in_k_loop:
             ctx.done.update(filter(None, [sums.addition]))
             slots.append(KLoopSlot(ctx, sums.product, initial, op.results[position]))
-        elif position in ctx.schedule.inductions.get(op, ()):
+        elif (how := ctx.schedule.carried.get(op, {}).get(position)) == "induction-tiles":
             slots.append(InductionSlot(ctx, arg, initial))
+        elif how:
+            slots.append(RegisterSlot(ctx, arg))
         else:
             slots.append(slot := SwappingSlot(ctx, arg))
             if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:

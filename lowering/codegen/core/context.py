@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tilejit.ir import types as t
+from tilejit.ir.effects import Origin
 from tilejit.ir.match import FOLDS, PRODUCTS, is_block_invariant
 from tilejit.ir.nodes import Block, Op, Value
 from tilejit.ir.shapes import log2
@@ -60,8 +61,8 @@ class Context:
         self.prefetcher = Prefetcher(b, schedule.prefetch)
         self.values: dict[Value, Any] = {}  # a Tile or a View; tokens have no entry
         self.destinations: dict[Value, Stored] = {}  # where a value will have to go in the end
-        # Loads left in memory that may be written, each with its box and whether that is so.
-        self.sunk_loads: dict[Tile, tuple[Box, V]] = {}
+        # Loads left in memory that may be written, each with its box, whether so, and its array.
+        self.sunk_loads: dict[Tile, tuple[Box, V, Origin]] = {}
         self.frames: dict[Op, Any] = {}  # what is open for an op: a loop, its sums, a histogram
         self.block_id: list[V] = []
         self.grid: list[V] = []

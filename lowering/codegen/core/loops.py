@@ -88,26 +88,48 @@ def is_transposed(ctx: Context, tile: Tile) -> bool:
 
 
 def write(
-    ctx: Context, tile: Tile, destination: Stored, wanted: Tail | None = None, widest: int = 2
+    ctx: Context,
+    tile: Tile,
+    destination: Stored,
+    wanted: Tail | None = None,
+    widest: int = 2,
+    also: Sequence[tuple[Tile, Stored]] = (),
 ) -> Tail | None:
     """Evaluate `tile` into memory, with lanes along the destination's adjacent bits.
 
     With `wanted`, the tail of each row may be left unwritten. Returns the tile's tail, if known.
+    The same loop writes those in `also`, each vector only once it has all their values.
     """
-    adjacent = destination.contiguous_bits()
+    pairs, adjacent = [(tile, destination), *also], destination.contiguous_bits()
+    everything, work = [each for pair in pairs for each in pair], sum(x.cost + 1 for x, _ in pairs)
+
+    def put(here: Index, lanes: int) -> None:
+        for (_, memory), value in zip(
+            pairs, [x.vector(here, lanes) for x, _ in pairs], strict=True
+        ):
+            memory.put(here, value)
+
     order = adjacent + [
         n for n in range(tile.bits) if destination.depends >> n & 1 and n not in adjacent
     ]
     across = order[: log2(ctx.b.machine.lanes)]
-    jam = [position for position in transposed_bits(ctx, tile, across) if position in order]
+    jam = [
+        position
+        for position in transposed_bits(ctx, tile, across)
+        if position in order and not also
+    ]
     if jam and tile.cost > 3 * CHEAP and order != sorted(order):
         tile = materialize(ctx, tile)  # too big to unroll, so transpose a copy
         jam = transposed_bits(ctx, tile, across)
     if not jam or tile.cost > 3 * CHEAP:
         jam, across = [], order[: vector_bits(ctx.b.machine, tile, len(adjacent), widest)]
     rest = [position for position in order if position not in across and position not in jam]
-    start, lanes, tail = with_lanes(tile.bits, across), 1 << len(across), wanted or tail_of(tile)
-    work = (tile.cost + 1) * lanes << len(jam)
+    start, lanes, tail = (
+        with_lanes(tile.bits, across),
+        1 << len(across),
+        wanted or (None if also else tail_of(tile)),
+    )
+    work *= lanes << len(jam)
     if tail and not jam and order[: tail.bits] == list(range(tail.bits)):
         b, row = ctx.b, order[len(across) : tail.bits]
         count = vectors_before(tail, len(across), not wanted)
@@ -116,20 +138,20 @@ def write(
             across, jam = across[:half], across[half:]
             start, lanes = with_lanes(tile.bits, across), 1 << len(across)
         last = Variable(b, register_kind(tile.element), lanes)
-        with loop_nest(ctx, start, order[tail.bits :], [tile, destination]) as outer:
-            with partial_row(ctx, outer, row, [tile, destination], count, 0, jam) as index:
+        with loop_nest(ctx, start, order[tail.bits :], everything) as outer:
+            with partial_row(ctx, outer, row, everything, count, 0, jam) as index:
                 ctx.prefetcher.offer(index, rest, work)
                 for here in variants(index, jam):
                     last.set(tile.vector(here, lanes))
-                    destination.put(here, tile.vector(here, lanes))
+                    put(here, lanes)
             if not wanted:
                 with partial_row(ctx, outer, row, [], 1 << len(row), count) as index:
                     destination.put(index, last.get())
         return tail
-    with loop_nest(ctx, start, rest, [tile, destination], jam) as index:
+    with loop_nest(ctx, start, rest, everything, jam) as index:
         ctx.prefetcher.offer(index, rest, work)
         for here in variants(index, jam):
-            destination.put(here, tile.vector(here, lanes))
+            put(here, lanes)
             ctx.work += bool(jam) * 4
     return None
 

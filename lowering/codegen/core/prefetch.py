@@ -92,12 +92,14 @@ class Prefetcher:
         following: V | None = None,
         quarters: range = range(4),
         is_plain: bool = False,
+        is_folded: bool = False,
     ) -> V | None:
         """Note that the box's memory is touched here. Returns the likely step to the next one.
 
         With `starts_rows`, which is true of its first trip, a loop moves the box along its rows,
         and the next pass takes other rows.
         `following` is the next box's origin, if that need not be guessed.
+        The CPU cannot follow even short rows that are read several times, if `is_folded`.
         This site fetches only these `quarters` of a single row, if others fetch the rest.
         """
         b, size, axes = self.b, box.element.bytes, box.axes
@@ -107,7 +109,7 @@ class Prefetcher:
         row_lines = max(1, row_bytes // LINE)
         total = rows * row_lines * LINE
         row_lines = max(1, row_lines * len(quarters) // 4)
-        smallest = _SMALLEST if rows > 1 or following is not None else SMALLEST_ROW
+        smallest = _SMALLEST if rows > 1 or following is not None or is_folded else SMALLEST_ROW
         adjacent, policies = (
             0 < (axes[0].stride.known or size) <= size and axes[0].stride.known != 0,
             self.policies,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tilejit.ir.match import stored_value
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.shapes import log2
 from tilejit.lowering import abi
+from tilejit.lowering.analysis.aliasing import Aliasing, stores_with
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, in_dense_buffer, materialize, write
 from tilejit.lowering.codegen.memory.in_place import has_sunk_load, may_store_directly
@@ -24,6 +26,7 @@ from tilejit.lowering.codegen.tiles.boxes import Box, Loaded
 from tilejit.lowering.codegen.tiles.lazy import Map, Tile, Uniform
 from tilejit.lowering.codegen.tiles.masked import Masked, suits_masks
 from tilejit.lowering.codegen.tiles.stored import Stored, Tail
+from tilejit.lowering.llvmir.builder import largest
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_bits
 
@@ -105,7 +108,7 @@ def _load_box(
         for axis in {0, 1, 2} - ctx.uses.grid_axes_behind(op) if waits else ():
             tile.is_shared |= ctx.blocks[axis] > 1
     if late:
-        ctx.sunk_loads[tile] = box, may_change
+        ctx.sunk_loads[tile] = box, may_change, ctx.kernel.derived(Aliasing).sole_origin(op)
     if not waits:
         tile.tail = _tail(ctx, box, usable)
     if not waits and not (is_masked and ctx.uses.loop_of[op]):
@@ -192,30 +195,86 @@ def _load(ctx: Context, op: Op) -> None:
     define(ctx, op.result, tile)
 
 
+class _BoxStore:
+    """Straight into the box where that is safe, and else into a buffer that is then copied."""
+
+    def __init__(self, ctx: Context, op: Op, tile: Tile, box: Box, usable: V, direct: V) -> None:
+        self.ctx, self.tile, self.box, self.usable, self.direct = (
+            ctx,
+            tile,
+            box,
+            usable,
+            usable & direct,
+        )
+        self.buffer = ctx.arena.allocate(box.element.bytes << tile.bits)
+        self.in_place, self.nontemporal = (
+            self.direct & box.is_whole(),
+            nontemporal_for(ctx, op, box, tile),
+        )
+        if not ctx.kernel.derived(Aliasing).is_update(op):
+            predict(ctx, op, box, ~self.nontemporal[-1].wanted if self.nontemporal else None)
+
+    def destination(self) -> Stored:
+        box, in_place = self.box, self.in_place
+        destination, self.skip, self.is_done = (
+            box.tile(in_place, self.buffer),
+            box.b.i64(0),
+            in_place,
+        )
+        destination.nontemporal = [
+            way._replace(wanted=way.wanted & in_place) for way in self.nontemporal
+        ]
+        if _is_split(self.ctx, box):
+            destination, self.skip = box.split(self.direct, self.buffer)
+            destination.nontemporal = self.nontemporal
+            self.is_done |= self.usable & self.skip.eq(box.axes[0].high)
+        return destination
+
+    def finish(self, slowly: Callable[[Stored], None] | None = None) -> None:
+        b, box = self.ctx.b, self.box
+        with b.when(~self.is_done, rarely=True):
+            b.either(
+                self.usable,
+                lambda: box.copy(self.buffer.touch(), None, self.skip),
+                lambda: slowly and slowly(box.tile(b.const("i1", 0), self.buffer)),
+            )
+
+
 def _store_box(
     ctx: Context, op: Op, tile: Tile, box: Box, usable: V, slowly: Callable[[Stored], None] | None
 ) -> None:
-    b, buffer = ctx.b, ctx.arena.allocate(box.element.bytes << tile.bits)
-    direct = usable & may_store_directly(ctx, tile, box)
-    in_place, nontemporal = direct & box.is_whole(), nontemporal_for(ctx, op, box, tile)
-    predict(ctx, op, box, ~nontemporal[-1].wanted if nontemporal else None)
-    with b.when(box.present | ~usable):
-        destination, skip = box.tile(in_place, buffer), b.i64(0)
-        destination.nontemporal = [
-            way._replace(wanted=way.wanted & in_place) for way in nontemporal
-        ]
-        is_done = in_place
-        if _is_split(ctx, box):
-            destination, skip = box.split(direct, buffer)
-            destination.nontemporal = nontemporal
-            is_done |= usable & skip.eq(box.axes[0].high)
-        write(ctx, tile, destination, _tail(ctx, box, usable))
-        with b.when(~is_done, rarely=True):
-            b.either(
-                usable,
-                lambda: box.copy(buffer.touch(), None, skip),
-                lambda: slowly and slowly(box.tile(b.const("i1", 0), buffer)),
-            )
+    store = _BoxStore(ctx, op, tile, box, usable, may_store_directly(ctx, tile, box))
+    with ctx.b.when(box.present | ~usable):
+        write(ctx, tile, store.destination(), _tail(ctx, box, usable))
+        store.finish(slowly)
+
+
+def _store_together(ctx: Context, ops: list[Op]) -> None:
+    """Stores to views of arrays that overlap no other."""
+    tiles, true, stores = [ctx.tile(op["tile"]) for op in ops], ctx.b.const("i1", 1), []
+    for op, tile in zip(ops, tiles, strict=True):
+        box, origin = box_of(ctx, op), ctx.kernel.derived(Aliasing).sole_origin(op)
+        direct = functools.reduce(
+            V.__and__, (may_store_directly(ctx, each, box, origin) for each in tiles)
+        )
+        stores.append(_BoxStore(ctx, op, tile, box, true, direct))
+    tails = [_tail(ctx, store.box, true) for store in stores]
+    tail = (
+        tails[0]
+        if all(each and tails[0] and each.bits == tails[0].bits for each in tails)
+        else None
+    )
+    first, *others = [(store.tile, store.destination()) for store in stores]
+    write(
+        ctx,
+        *first,
+        tail and Tail(tail.bits, largest(each.length for each in tails if each)),
+        also=others,
+    )
+    for store in stores:
+        store.finish()
+    ctx.done.update(ops[1:])
+    ctx.work += 20 * len(ops)
 
 
 @lowers("store_view_tko", "multimem_store_view_tko", "store_ptr_tko")
@@ -225,6 +284,9 @@ def _store_unless_done(ctx: Context, op: Op) -> None:
 
 
 def _store(ctx: Context, op: Op) -> None:
+    if "fused" in op.attrs:
+        _store_together(ctx, stores_with(ctx.uses, op))
+        return
     check_inbounds(ctx, op)
     value = stored_value(op)
     tile = ctx.tile(value)

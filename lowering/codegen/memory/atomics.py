@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 
-from tilejit.ir import types as t
+from tilejit.ir.match import atomic_operand
 from tilejit.ir.nodes import Op
 from tilejit.ir.shapes import log2
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import define, loop_nest, materialize, with_lanes
 from tilejit.lowering.codegen.memory.access import access_of
-from tilejit.lowering.codegen.memory.compare_and_swap import added, cas_loop
+from tilejit.lowering.codegen.memory.compare_and_swap import added, cas_loop, update
+from tilejit.lowering.codegen.memory.deferred import DeferredAdditions
 from tilejit.lowering.codegen.memory.pointers import Access
 from tilejit.lowering.codegen.memory.privatize import Batch, Histogram
 from tilejit.lowering.codegen.memory.views import check_inbounds
@@ -21,13 +22,6 @@ from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.elements import from_bits
 
 _ATOMIC_WORK = 20
-
-
-def _update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
-    if not element.is_float or mode == "xchg":
-        return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
-    change = functools.partial(added, value=value, element=element)
-    return cas_loop(pointer, value.kind, 1, change, ordering)
 
 
 def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
@@ -59,11 +53,12 @@ def _add_adjacent(ctx: Context, access: Access, values: Tile) -> V | None:
 @lowers("atomic_rmw_tko", "atomic_cas_tko", "atomic_red_view_tko", "multimem_reduce_view_tko")
 def _atomic(ctx: Context, op: Op) -> None:
     check_inbounds(ctx, op)
-    b, data = (
-        ctx.b,
-        next(op[name] for name in ("arg", "val", "value", "tile") if name in op.operands),
-    )
+    b, data = ctx.b, atomic_operand(op)
     access, values, element = access_of(ctx, op, data), ctx.tile(data), data.element
+    if isinstance(additions := ctx.frames.get(op), DeferredAdditions):
+        additions.add(access, values)
+        ctx.work += _ATOMIC_WORK
+        return
     if is_computed(values):
         values = materialize(ctx, values)
     expected = ctx.tile(op["cmp"]) if "cmp" in op.operands else None
@@ -89,7 +84,7 @@ def _atomic(ctx: Context, op: Op) -> None:
             elif isinstance(private, Batch):
                 private.add(pointer, value)
             else:
-                old.set(_update(pointer, mode, value, element, access.ordering))
+                old.set(update(pointer, mode, value, element, access.ordering))
         if results:
             results.put(index, old.get())
         ctx.work += _ATOMIC_WORK

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from tilejit.ir import types as t
@@ -34,3 +35,10 @@ def added(old: V, value: V, element: t.Element) -> V:
     if not element.is_float:
         return old + value
     return narrow(widen(old, element) + widen(value, element), element)
+
+
+def update(pointer: V, mode: str, value: V, element: t.Element, ordering: str) -> V:
+    if not element.is_float or mode == "xchg":
+        return pointer.update(mode, value.as_int(), ordering).bitcast(value.kind)
+    change = functools.partial(added, value=value, element=element)
+    return cas_loop(pointer, value.kind, 1, change, ordering)

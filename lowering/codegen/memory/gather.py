@@ -17,7 +17,7 @@ from tilejit.lowering.numerics.elements import from_stored, to_stored
 def gather(offsets: Offsets, data: Stored, padding: V, is_local: bool) -> None:
     """With `is_local`, a vector's lanes are likely to lie close together, as at a clamped edge."""
     b, padding = offsets.ctx.b, to_stored(padding)
-    with _vectors(offsets, data) as (index, places, live):
+    with each_vector(offsets, data) as (index, places, live):
         result = b.variable(padding.splat(places.lanes), "gathered")
 
         def anywhere() -> None:
@@ -41,7 +41,7 @@ def gather(offsets: Offsets, data: Stored, padding: V, is_local: bool) -> None:
 
 def scatter(offsets: Offsets, data: Stored) -> None:
     b = offsets.ctx.b
-    with _vectors(offsets, data) as (index, places, live):
+    with each_vector(offsets, data) as (index, places, live):
         values, first = to_stored(data.vector(index, places.lanes)), places.lane(0)
         is_run = _are_zeros(~live | (places ^ first + b.vector("i32", range(places.lanes))))
 
@@ -68,7 +68,7 @@ def scatter(offsets: Offsets, data: Stored) -> None:
 
 
 @contextlib.contextmanager
-def _vectors(offsets: Offsets, data: Stored) -> Iterator[tuple[Index, V, V]]:
+def each_vector(offsets: Offsets, data: Stored) -> Iterator[tuple[Index, V, V]]:
     ctx, across = offsets.ctx, min(data.bits, log2(offsets.ctx.b.machine.lanes))
     start, rest = with_lanes(data.bits, range(across)), range(across, data.bits)
     with ctx.b.when(offsets.guard), loop_nest(ctx, start, rest, [*offsets.tiles, data]) as index:

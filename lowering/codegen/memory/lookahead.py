@@ -33,9 +33,8 @@ def predict(ctx: Context, op: Op, box: Box, wanted: V | None = None) -> None:
     loop, along = ctx.uses.loop_of[op], _index_along_rows(op, box)
     if loop is None:
         moves = along is not None and along not in ctx.kernel.invariance.launch_invariant
-        ctx.prefetcher.visit(
-            op, box, None, wanted, following, is_plain=moves and _has_few_rows(box)
-        )
+        is_plain, is_folded = moves and _has_few_rows(box), ctx.kernel.has_folds
+        ctx.prefetcher.visit(op, box, None, wanted, following, range(4), is_plain, is_folded)
     elif len(box.axes) > 1:
         moves = along is None or ctx.uses.loop_of[along] is loop
         ctx.prefetcher.visit(

@@ -49,10 +49,12 @@ class Access:
         """Whether its elements may move together, in any order."""
         return self.bits > 0 and not self.ordering and self.element.bits != 4
 
-    def box(self, index: Index, free: int, may_be_loose: bool = False) -> tuple[Box, V] | None:
+    def box(
+        self, index: Index, free: int, may_be_loose: bool = False, in_pieces: bool = True
+    ) -> tuple[Box, V] | None:
         """The box on the lowest `free` bits, and whether it is right and inside its array."""
         b = self.ctx.b
-        in_pieces = free == self.bits and self.ctx.remarks.is_enabled("piecewise-affine", self.op)
+        in_pieces = in_pieces and self.ctx.remarks.is_enabled("piecewise-affine", self.op)
         analysis = Analysis(b, free, may_be_loose, in_pieces)
         address, mask = analysis.affine(self.addresses, index), analysis.box(self.mask, index)
         if address is None or mask is None or (writes(self.op) and NOTHING in address.strides):
@@ -103,27 +105,31 @@ class Access:
             else None
         )
 
-    def has_row_boxes(self) -> int:
-        """The bits of a row, if each is likely to be a box; else 0."""
+    def row_bits(self, may_be_whole: bool = False) -> int:
+        """If each row is likely to be a box; else 0."""
         free = next((len(bits) for bits in reversed(axis_bits(self.shape)) if bits), 0)
-        if self.element.bits == 4 or not _SHORTEST_ROW_BITS <= free < self.bits:
+        if self.element.bits == 4 or not _SHORTEST_ROW_BITS <= free < self.bits + may_be_whole:
             return 0
         with self.ctx.b.discarded():
-            found = self.box(with_lanes(self.bits, range(free)), free)
-        return free if found and len(found[0].axes) == 1 else 0
+            found = self.box(with_lanes(self.bits, range(free)), free, in_pieces=False)
+        axes = found[0].axes if found else []
+        is_strided = (
+            may_be_whole and axes and axes[0].stride.known not in (None, self.element.bytes)
+        )
+        return free if len(axes) == 1 and not is_strided else 0
 
     @contextlib.contextmanager
     def rows(self, free: int, data: Tile) -> Iterator[tuple[Index, Box, V]]:
         """Loop over the rows, with each one's box and whether that is right."""
         start, tiles = with_lanes(self.bits, range(free)), [self.addresses, self.mask, data]
         with loop_nest(self.ctx, start, range(free, self.bits), tiles) as row:
-            found = self.box(row, free)
+            found = self.box(row, free, in_pieces=False)
             assert found
             yield row, *found
 
     def by_rows(self, data: Stored, padding: V | None) -> None:
         """Fill `data`, which is dense; or, with no `padding`, store it."""
-        if not (free := self.has_row_boxes() if self.is_plain else 0):
+        if not (free := self.row_bits() if self.is_plain else 0):
             self.by_vectors(data, padding, hoists=True)
             return
         b = self.ctx.b

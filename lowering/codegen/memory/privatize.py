@@ -8,12 +8,14 @@ from typing import Any
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import Origin
+from tilejit.ir.match import atomic_operand
 from tilejit.ir.nodes import Op
 from tilejit.ir.shapes import log2
 from tilejit.lowering.analysis.aliasing import Aliasing
 from tilejit.lowering.codegen.core.context import Context
 from tilejit.lowering.codegen.core.loops import loop_nest, with_lanes
 from tilejit.lowering.codegen.memory.compare_and_swap import added, cas_loop
+from tilejit.lowering.codegen.memory.deferred import DeferredAdditions
 from tilejit.lowering.codegen.tiles.index import bits_of_value
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.llvmir.values import V
@@ -28,7 +30,7 @@ class Histogram:
     """Integer counters, whose totals are committed once for each chunk of blocks."""
 
     def __init__(self, ctx: Context, op: Op, origin: Origin) -> None:
-        b, self.b, data = ctx.b, ctx.b, op["arg"]
+        b, self.b, data = ctx.b, ctx.b, atomic_operand(op)
         self.kind, self.size = f"i{data.element.bits}", data.element.bytes
         self.start, length = ctx.spans.ranges[origin]
         updates = (b.args[2] - b.args[1]).intrinsic("smin", _LARGEST) * data.tile.size
@@ -85,7 +87,7 @@ class Batch:
     """Single numbers for one address, as of a total. One compare-and-swap adds them all in turn."""
 
     def __init__(self, ctx: Context, op: Op, origin: Origin) -> None:
-        b, self.b, self.element = ctx.b, ctx.b, op["arg"].element
+        b, self.b, self.element = ctx.b, ctx.b, atomic_operand(op).element
         self.values = b.stack(f"[{_LONGEST} x i64]", "batch")
         self.pointer, self.count = b.variable(b.const("ptr", 0)), b.variable(b.i64(0), "held")
         self.longest = ctx.spans.is_apart(origin).select(b.i64(_LONGEST), 1)
@@ -119,11 +121,14 @@ def private_additions(ctx: Context) -> Iterator[None]:
     """Around the loop over blocks."""
     kinds = {"privatize-atomics": Histogram, "batch-atomics": Batch}
     opened: list[Any] = []
-    for op, strategy in ctx.schedule.accesses.items():
-        if strategy in kinds:
-            ctx.remarks.applied(strategy, op)
-            ctx.frames[op] = kinds[strategy](ctx, op, ctx.kernel.derived(Aliasing).sole_origin(op))
-            opened.append(ctx.frames[op])
+    for origin, ops in ctx.kernel.derived(Aliasing).unobserved.items():
+        if strategy := ctx.schedule.accesses.get(ops[0]):
+            kind = kinds.get(strategy)
+            opened.append(
+                kind(ctx, ops[0], origin) if kind else DeferredAdditions(ctx, ops, origin)
+            )
+            ctx.frames.update(dict.fromkeys(ops, opened[-1]))
     yield
-    for each in opened:
+    # A single number goes last, because it may tell another launch that the rest is done.
+    for each in sorted(opened, key=lambda each: isinstance(each, Batch)):
         each.close()

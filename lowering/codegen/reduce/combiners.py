@@ -32,6 +32,13 @@ class Body:
         self.ctx.lower(self.block)
         return [self.ctx.scalar(value) for value in self.block.ops[-1].inputs]
 
+    def settles(self, term: V) -> V | None:
+        """Whether combining with this a second time changes nothing. For a body of one op."""
+        name = next(op.name for op in self.block.ops if op not in self.ctx.uses.dead)
+        if name in ("maxf", "minf", "maxi", "mini", "andi", "ori"):
+            return term.b.const("i1", 1)
+        return ~term.ne(0).any() if name in ("addf", "addi", "xori") else None
+
     def _evaluate(self, block: Block, values: dict[Value, V], lanes: int) -> list[V]:
         for op in block.ops:
             if op in self.ctx.uses.dead:
@@ -63,6 +70,9 @@ class Comparison(NamedTuple):
     def __call__(self, earlier: Sequence[V], later: Sequence[V]) -> list[V]:
         (old,), (new,) = earlier, later
         return [(new > old if self.larger else new < old).select(new, old)]
+
+    def settles(self, term: V) -> V | None:
+        return term.b.const("i1", 1)
 
 
 Combiner = Body | Comparison

@@ -157,7 +157,11 @@ def _accumulate(
             if last:
                 last.set(tile.vector(index, lanes))
         if last:
-            with ctx.b.loop(1 << len(serial), count):
+            end = ctx.b.i64(1 << len(serial))
+            if (is_settled := body.settles(last.get())) is not None:
+                end = is_settled.select((count + turns).intrinsic("smin", end), end)
+            # Each total must still end in its own place.
+            with ctx.b.loop(end + (-end & turns - 1), count):
                 add(last.get())
         value = _folded(body, ctx.b.concatenate([total.get() for total in totals]), kept)
         partial.put((*lane_bits(kept), *(outer[n] for n in (*columns, *rows))), value)

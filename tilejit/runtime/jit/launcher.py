@@ -68,7 +68,7 @@ class Pool:
 
     def forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
-        for name in ("busy", "workers", "started", "gate", "sleepers"):
+        for name in ("busy", "workers", "started", "gate", "sleepers", *abi.CENSUS.fields):
             ctypes.memset(self.address + abi.POOL.fields[name][0], 0, 8)
         ctypes.memset(self.address + abi.POOL.size, 0, limits.THREADS * abi.THREAD.size)
         initialise_locks(*(self.address + abi.POOL.fields[n][0] for n in ("mutex", "condition")))
