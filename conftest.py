@@ -12,6 +12,7 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     os.environ["TILEJIT_CACHE_DIR"] = folder.name
     os.environ["TILEJIT_VERIFY"] = "1"
+    os.environ["TILEJIT_SPECIALIZE"] = "always"  # or a test's path would depend on earlier ones
     os.environ.pop("PYTEST_ADDOPTS", None)  # some tests run pytest themselves
     # Idle threads of NumPy and torch would spin on the cores that the other workers need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

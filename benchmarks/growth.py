@@ -85,7 +85,7 @@ def compiler_of(growth: Growth, steps: int) -> Callable[[], float]:
 
     def compile_afresh() -> None:
         module = parse(first.module.source)
-        module.source = f"{growth} {steps} {next(_unique)}"  # the key of the code cache
+        module.name = f"module{next(_unique)}"  # a part of the code cache's key
         kernel = Kernel(module, None, "jit")
         kernel.run(kernel.make_launch(_GRID, *bound))
 

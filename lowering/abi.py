@@ -133,7 +133,9 @@ PLAN = Layout("""
     *pool *entry *packs pack_bytes value_count span_count scratch_span threads arena_bytes
     smallest_chunk largest_chunk spins blocks_to_share blocks_to_share_awake splits
 """)  # each block of the grid is 2^splits of the job's
-TEMPLATE = Layout("value start length writable")  # from that parameter's value; from 0 if it is -1
+# A span starts from that parameter's value, or from 0 if `value` is -1. With a `rank`, the array's
+# shape and strides follow that value, and `length` is that of one element.
+TEMPLATE = Layout("value start length rank writable")
 # A THREAD for the caller and one for each worker follow it.
 POOL = Layout("""
     mutex | condition | busy epoch workers started last_end | launches writers

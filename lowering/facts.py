@@ -31,7 +31,8 @@ class LaunchFacts(NamedTuple):
     evaluate: Evaluate
     checked: bool = True
     disabled: tuple[str, ...] = ()
-    # Whether the facts must also hold in launches with another grid, other scalars and addresses.
+    # Whether the facts must also hold in launches with another grid, other scalars and addresses,
+    # and other sizes of the same classes.
     repeats: bool = False
 
     def after(self, kernel: Analyzed, words: Words | None = None) -> LaunchFacts:
@@ -96,6 +97,30 @@ class LaunchFacts(NamedTuple):
         (low, high), (start, end) = view.span, buffer.span
         return view if start <= low and high <= end else None
 
+    def pinned_words(self) -> set[int]:
+        """The sizes that a repeat must keep: a view fits their array, but is not that array."""
+        kernel, pinned = self.kernel, set[int]()
+        for tensor, (base, *given) in kernel.tensors.items() if self.repeats else ():
+            if not self.memory(tensor):
+                continue
+            buffer, first = self.launch.buffers[kernel.pointers[base]], kernel.parameters[base] + 1
+            own, type = range(first, first + 2 * len(buffer.shape)), tensor.result.type
+            assert isinstance(type, t.TensorView)
+            values = iter(given)
+            sizes = [next(values) if n is None else n for n in (*type.shape, *type.strides)]
+            is_array = len(sizes) == len(own) and type.element.bytes == buffer.itemsize
+            if buffer.is_resizable and not (is_array and all(map(self._follows, sizes, own))):
+                pinned.update(3 + place for place in own)
+        return pinned
+
+    def _follows(self, size: Value | int, place: int) -> bool:
+        """Whether it equals that parameter throughout a class of sizes."""
+        if size is self.kernel.function.body.args[place]:
+            return True
+        return (
+            (size if isinstance(size, int) else constant_of(size)) == self.launch.values[place] == 1
+        )
+
     def _number(self, value: Value) -> int | None:
         number = constant_of(value)
         if (position := self.kernel.parameters.get(value)) is not None:
@@ -133,10 +158,17 @@ class LaunchFacts(NamedTuple):
         for pointer, buffer in zip(kernel.pointers, self.launch.buffers, strict=False):
             low, high = (end - buffer.address for end in buffer.span)
             place = 3 + kernel.parameters[pointer]
-            arrays.append((place, low, high, pointer in kernel.effects.written))
+            rank = len(buffer.shape) * buffer.is_resizable
+            axes = [(place + 1 + n, place + 1 + rank + n) for n in range(rank)]
+            size, is_written = buffer.itemsize, pointer in kernel.effects.written
+            arrays.append((place, low, size if axes else high, axes, size, is_written))
 
         def overlap(words: Words) -> bool:
-            spans = [(words[n] + low, words[n] + high, written) for n, low, high, written in arrays]
+            spans = []
+            for place, low, high, axes, size, written in arrays:
+                for length, stride in axes:
+                    high += (words[length] - 1) * words[stride] * size
+                spans.append((words[place] + low, words[place] + high, written))
             end_of_any = end_of_written = 0
             for low, high, written in sorted(spans):
                 if low < (end_of_any if written else end_of_written):
@@ -167,6 +199,11 @@ class LaunchFacts(NamedTuple):
         return Specialization(
             machine, self.checked, self.disabled, rewrites, in_bounds, ones, sizes
         )
+
+    def general_specialization(self) -> Specialization:
+        """One that serves arrays of any size."""
+        sizes = Sizes(bool(self.kernel.products), may_outgrow_caches=False)
+        return self.specialization(())._replace(sizes=sizes)
 
     def _few_rows(self) -> int:
         """A power of two that covers the rows of each K loop with a transposed B; 0 if many."""

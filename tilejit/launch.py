@@ -24,6 +24,9 @@ class Buffer(NamedTuple):
     itemsize: int
     writable: bool
     owner: Any = None  # keeps the memory alive
+    # A repeat may give it other sizes of the same class. Its shape, and then its strides in
+    # elements, follow its pointer among the values.
+    is_resizable: bool = False
 
     @property
     def span(self) -> tuple[int, int]:

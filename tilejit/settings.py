@@ -53,6 +53,10 @@ def tune() -> str:
     return _choice("TILEJIT_TUNE", "all", "first")
 
 
+def specializes() -> str:
+    return _choice("TILEJIT_SPECIALIZE", "lazy", "always")
+
+
 def remarks() -> bool:
     return _choice("TILEJIT_REMARKS", "0", "1") == "1"
 

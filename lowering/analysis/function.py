@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tilejit.ir.canonical import fingerprint
 from tilejit.ir.effects import Effects, spin_loops
 from tilejit.ir.match import FOLDS, PRODUCTS, RESHAPING, without_assumptions
 from tilejit.ir.module import Module
@@ -39,6 +40,10 @@ class Analyzed:
         if make not in self._derived:
             self._derived[make] = make(self)
         return self._derived[make]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.module, self.function)
 
     @functools.cached_property
     def uses(self) -> Uses:

@@ -254,7 +254,13 @@ def _fill_job(b: Builder, job: abi.Record, plan: abi.Record, words: V, grid: lis
         span, value = abi.SPAN.at(job["spans"], number), template["value"]
         base = (value < 0).select(0, values.offset(value, "i64").load("i64"))
         span["start"] = base + template["start"]
-        span["length"], span["writable"] = template["length"], template["writable"]
+        elements, rank = b.variable(b.i64(1)), template["rank"]
+        with b.loop(rank) as axis:
+            size, stride = (
+                values.offset(value + 1 + n, "i64").load("i64") for n in (axis, axis + rank)
+            )
+            elements.set(elements.get() + (size - 1) * stride)
+        span["length"], span["writable"] = template["length"] * elements.get(), template["writable"]
 
 
 def _run(

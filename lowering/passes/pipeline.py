@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.facts import LaunchFacts
-from tilejit.lowering.passes.base import Guard, Pass
+from tilejit.lowering.passes.base import Guard, Pass, guard_that
 from tilejit.lowering.remarks import STRATEGIES, Remark, Remarks, require
 from tilejit.lowering.specialization import Specialization
 
@@ -26,6 +27,7 @@ PIPELINE = (
 )
 OPTIMIZATIONS = (*PIPELINE, *STRATEGIES)
 _TOO_SMALL = [Remark(name, False, None, "the launch is too small to repay it") for name in PIPELINE]
+_TOO_SOON = [Remark(name, False, None, "such launches have yet to repay it") for name in PIPELINE]
 
 
 class Plan(NamedTuple):
@@ -48,11 +50,24 @@ def rewritten(kernel: Analyzed, name: str, params: Hashable) -> Analyzed:
     return kernel.derived(_class_of(name)).result(params)
 
 
+def _keeping_sizes(facts: LaunchFacts) -> list[Guard]:
+    if not (places := facts.pinned_words()):
+        return []
+    sizes = operator.itemgetter(*places)
+    planned = sizes(facts.words)
+    return [guard_that(lambda words: sizes(words) == planned)]
+
+
+def plan_general(facts: LaunchFacts) -> Plan:
+    """For a launch that has not yet repaid a variant of its own."""
+    return Plan(facts.general_specialization(), facts, _keeping_sizes(facts), _TOO_SOON)
+
+
 def plan_launch(facts: LaunchFacts) -> Plan:
     if not facts.is_worth_rewriting:
-        return Plan(facts.specialization(()), facts, [], _TOO_SMALL)
+        return Plan(facts.specialization(()), facts, _keeping_sizes(facts), _TOO_SMALL)
     remarks, rewrites = Remarks(facts.disabled), []
-    guards: list[Guard] = []
+    guards = _keeping_sizes(facts)
     for name in (name for name in PIPELINE if remarks.is_enabled(name, None)):
         rewrite = facts.kernel.derived(_class_of(name))
         for op, reason in rewrite.misses:
@@ -66,4 +81,5 @@ def plan_launch(facts: LaunchFacts) -> Plan:
             rewrites.append((name, params))
             guards += filter(None, [guard])
             facts = facts.after(rewrite.result(params), words)
+            guards += _keeping_sizes(facts)
     return Plan(facts.specialization(tuple(rewrites)), facts, guards, list(remarks.made))

@@ -51,6 +51,8 @@ def _install(tile: Any) -> None:
         if hasattr(home, name):
             _replace_everywhere(home, name, real_gpu.or_original(name, ours))
     _replace(tile.kernel, "_compile", real_gpu.or_original("_compile", frontend.compile_bytecode))
+    if hinted := getattr(tile.kernel, "replace_hints", None):
+        _replace(tile.kernel, "replace_hints", frontend.sharing_compilations(hinted))
     timed = real_gpu.or_original("benchmark_with_timeout", tuning.benchmark_with_timeout)
     for name, value in {**tuning.LIMITS, "benchmark_with_timeout": timed}.items():
         if hasattr(tuner, name):

@@ -20,6 +20,7 @@ from tilejit.errors import LaunchError, counted, launch_error
 from tilejit.launch import Buffer, Grid
 from tilejit.runtime.arguments import parse_grid, view_array
 from tilejit.runtime.dlpack import CUDA_DEVICES
+from tilejit.runtime.size_classes import ALIGNMENT, layout_of
 
 
 class GpuArrayError(LaunchError, ValueError):
@@ -99,7 +100,9 @@ class Binding:
         if isinstance(value, list):
             return self._add_list(value, hint.list_item, name)
         spec, buffer, sizes = self._view(value, hint.array, name, "an array, a list or a number")
-        self._add_pointer(buffer)
+        layout = layout_of(buffer.shape, buffer.strides, buffer.itemsize, buffer.itemsize)
+        is_static = hint.array.static_shape or hint.array.static_strides
+        self._add_pointer(buffer._replace(is_resizable=layout.is_resizable and not is_static))
         self.values += [size % (1 << spec.index_bits) for size in sizes]
         return spec
 
@@ -164,7 +167,7 @@ class Binding:
         if found is None:
             raise _unsupported(array, name, expected)
         buffer, dtype = found
-        size, aligned = buffer.itemsize or 1, buffer.address % s.ALIGNMENT == 0
+        size, aligned = buffer.itemsize or 1, buffer.address % ALIGNMENT == 0
         strides = tuple([stride // size for stride in buffer.strides])
         self.negative_strides |= min(strides, default=0) < 0
         spec = s.array_spec(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilejit import limits
 from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
+from tilejit.cutile.captures import Captures
 from tilejit.cutile.negative_strides import allow_negative_strides
 from tilejit.cutile.repeats import Repeats
 from tilejit.cutile.signature import kernel_signature
@@ -41,7 +42,7 @@ def compile_bytecode(
     return bytes(result.bytecode), result.kernel_signatures[0].symbol, None, []
 
 
-@functools.lru_cache(maxsize=64)  # `replace_hints` makes new kernels with the same bytecode
+@functools.lru_cache(maxsize=64)  # programs make the same kernel again and again
 def _read(bytecode: bytes, file: str, negative_strides: bool) -> Kernel:
     module = parse(bytecode, file)
     if negative_strides:
@@ -55,7 +56,9 @@ class Compilations:
     def __init__(self, kernel: Any) -> None:
         with versions.blame_untested():
             self.hints = versions.parameter_hints(kernel)
-            code = kernel._annotated_function.pyfunc.__code__
+            function = kernel._annotated_function.pyfunc
+        self.captures, code = Captures(function), function.__code__
+        self.is_shared = False  # with kernels that have other hints
         self.kind = type(kernel)  # `functools.wraps` copies this object to what is no kernel
         self.location = Location(code.co_filename, code.co_firstlineno)
         self.by_signature: dict[Any, Kernel] = {}
@@ -100,11 +103,26 @@ def compilations(kernel: Any) -> Compilations:
     return state.get("_tilejit") or state.setdefault("_tilejit", Compilations(kernel))
 
 
+def sharing_compilations(replace_hints: Callable[..., Any]) -> Callable[..., Any]:
+    """Hints mean nothing on a CPU: the new kernel is the old one, unless what it reads changed."""
+
+    @functools.wraps(replace_hints)
+    def replace(kernel: Any, /, **hints: Any) -> Any:
+        new, known = replace_hints(kernel, **hints), compilations(kernel)
+        if not known.captures.are_same(Captures(kernel._annotated_function.pyfunc)):
+            return new
+        known.is_shared, vars(new)["_tilejit"] = True, known
+        return new
+
+    return replace
+
+
 def bind_kernel(
     kernel: Any, args: Sequence[Any]
 ) -> tuple[Kernel, list[int], list[Buffer], list[Buffer]]:
     """The kernel compiled for `args`, and what its `make_launch` takes after the grid."""
     known = compilations(kernel)
+    known = Compilations(kernel) if known.is_shared else known  # its IR must show its own hints
     binding = known.bind(args)
     return known.compiled(kernel, binding), binding.values, binding.buffers, binding.indirect
 

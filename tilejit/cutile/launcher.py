@@ -25,13 +25,13 @@ def launch(stream: Any, grid: Any, kernel: Any, kernel_args: Any, /, **options: 
         try:
             if not (summary := summarise(grid, kernel_args)):
                 continue
-            run, arrange, fixed, needed = repeats[summary[0]]
+            run, arrange, sizes, needed = repeats[summary[0]]
         except NOT_A_REPEAT:
             break
         if needed and any(map(lt, summary[2], needed)):
             break
         try:
-            return run(*arrange(summary[1] + fixed))
+            return run(*arrange(summary[1] + sizes))
         except LaunchError:  # the grid is out of range, and nothing ran
             break
     _launch_anywhere(stream, grid, kernel, kernel_args, **options)

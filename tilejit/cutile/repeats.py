@@ -1,13 +1,15 @@
-"""Recognises a launch that differs from an earlier one only in grid, addresses and scalars."""
+"""Recognises a launch like an earlier one but for its grid, addresses, scalars and sizes."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import functools
+import itertools
 import operator
 import struct
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,11 +17,12 @@ import numpy as np
 
 from tilejit import limits
 from tilejit.cutile.binding import Binding
-from tilejit.cutile.signature import ALIGNMENT
 from tilejit.cutile.versions import Hint
+from tilejit.runtime.size_classes import ALIGNMENT, layout_of
 from tilejit.settings import fingerprint
 
 _PROFILES_KEPT = 8  # for each kernel
+_RESIZED_LAUNCHES = 32  # then a shape has repaid a plan of its own, and a quicker way to it
 # From a summary of something odd: a wrong count, a float past 32 bits, a sparse tensor.
 NOT_A_REPEAT = (LookupError, TypeError, ValueError, OverflowError, RuntimeError)
 _DATA_FIELD = object.__basicsize__  # NumPy's C ABI puts an array's data pointer first
@@ -36,17 +39,24 @@ _NAMES = {
 class _Reading(NamedTuple):
     """Expressions in an argument `{x}`: what a repeat must share, and the value that may vary."""
 
-    shared: str
+    shared: tuple[str, ...]  # an array's begin with its dtype, shape and strides
     value: str = ""  # `{v}` in the other two
     room: str = ""  # the bytes from that address on that exist, if they may be too few
 
 
 _ARRAY = _Reading(
-    f"{{x}}.dtype, {{x}}.shape, {{x}}.strides, {{x}}.flags.num, {{v}} % {ALIGNMENT}",
+    ("{x}.dtype", "{x}.shape", "{x}.strides", "{x}.flags.num", f"{{v}} % {ALIGNMENT}"),
     f"word_at(id({{x}}) + {_DATA_FIELD}).value",
 )
 _TENSOR = _Reading(
-    f"{{x}}.dtype, {{x}}.shape, {{x}}.stride(), {{x}}.is_cpu, {{x}}.is_neg(), {{v}} % {ALIGNMENT}",
+    (
+        "{x}.dtype",
+        "{x}.shape",
+        "{x}.stride()",
+        "{x}.is_cpu",
+        "{x}.is_neg()",
+        f"{{v}} % {ALIGNMENT}",
+    ),
     "{x}.data_ptr()",
     # A storage can be shrunk under its views, and some tensors have none.
     "(start := (storage := {x}.untyped_storage()).data_ptr()) and start + storage.nbytes() - {v}",
@@ -57,12 +67,12 @@ def _reading(arg: Any, hint: Hint) -> _Reading | None:
     kind, torch, bits = type(arg), sys.modules.get("torch"), hint.integer_bits
     if hint.constant:
         if kind is float:
-            return _Reading("double_bytes({x})")
-        return _Reading("{x}") if kind in (int, bool, str, type(None)) else None
+            return _Reading(("double_bytes({x})",))
+        return _Reading(("{x}",)) if kind in (int, bool, str, type(None)) else None
     if kind in (int, bool):
-        return _Reading(f"-1 <= {{x}} >> {bits - 1} <= 0", f"{{x}} % {1 << bits}")
+        return _Reading((f"-1 <= {{x}} >> {bits - 1} <= 0",), f"{{x}} % {1 << bits}")
     if kind is float:
-        return _Reading("None", "bits(float_bytes({x}))[0]")
+        return _Reading((), "bits(float_bytes({x}))[0]")
     if isinstance(arg, np.ndarray) and sys.implementation.name == "cpython":
         return _ARRAY
     return _TENSOR if torch and kind in (torch.Tensor, torch.nn.Parameter) else None
@@ -79,12 +89,13 @@ def _summariser(kinds: tuple[type, ...], readings: tuple[_Reading, ...]) -> Call
     pairs = list(zip(readings, names, strict=True))
     types_match = "".join(f" and type(x{n}) is kind{n}" for n in range(len(kinds)))
     values = [("{v}=" + r.value).format(**name) for r, name in pairs if r.value]
+    shared = [each.format(**name) for r, name in pairs for each in r.shared]
     source = f"""def summarise(grid, args):
         [{", ".join(name["x"] for name in names)}] = args
         if type(args) is tuple{types_match} and int.bit_length(sum(grid)) < 32:
             {"; ".join(values)}
             return (
-                (fingerprint(), {", ".join(r.shared.format(**name) for r, name in pairs)}),
+                (fingerprint(), {", ".join(shared)}),
                 grid + padding[len(grid)] + ({"".join(n["v"] + "," for r, n in pairs if r.value)}),
                 ({"".join(r.room.format(**name) + "," for r, name in pairs if r.room)}),
             )"""
@@ -94,40 +105,86 @@ def _summariser(kinds: tuple[type, ...], readings: tuple[_Reading, ...]) -> Call
     return summarise
 
 
-# The compiled launch; what puts the varying values and the fixed ones in its order; the fixed ones;
-# the least that each room may be.
-Repeat = tuple[Callable[..., None], Callable[[tuple[int, ...]], Any], tuple[int, ...], list[int]]
+class Repeat(NamedTuple):
+    run: Callable[..., None]
+    arrange: Callable[[tuple[int, ...]], Any]  # from the varying values and the sizes to its words
+    sizes: tuple[int, ...]  # the arrays' shapes and strides
+    needed: list[int]  # the least that each room may be
+
+
+def _keep(table: OrderedDict[Any, Any], key: Any, value: Any) -> None:
+    table[key] = value
+    if len(table) > limits.REPEATS_KEPT:
+        table.popitem(last=False)
+
+
+class Profile(OrderedDict[tuple[Any, ...], Repeat]):
+    """The launches with one combination of argument types, by their summaries' keys."""
+
+    def __init__(self, readings: Sequence[_Reading]) -> None:
+        super().__init__()
+        starts = itertools.accumulate((len(r.shared) for r in readings), initial=1)
+        pairs = zip(starts, readings, strict=False)
+        self._arrays = [(start, r is _TENSOR) for start, r in pairs if r in (_ARRAY, _TENSOR)]
+        self._by_class = OrderedDict[tuple[Any, ...], Repeat]()
+        self._resized = OrderedDict[tuple[int, ...], int]()  # how often each shape was launched
+
+    def _classify(self, key: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...], list[int]]:
+        """The key with classes in place of sizes; those sizes; and the rooms that they need."""
+        classes, sizes, needed = list(key), tuple[int, ...](), []
+        for at, is_tensor in self._arrays:
+            size = key[at].itemsize
+            classes[at + 1], _, words, reach = layout_of(
+                key[at + 1], key[at + 2], size, 1 if is_tensor else size
+            )
+            classes[at + 2] = None
+            sizes += words
+            if is_tensor:
+                needed.append(reach)
+        return tuple(classes), sizes, needed
+
+    def __missing__(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
+        """New sizes run as earlier ones of their class did."""
+        classes, sizes, needed = self._classify(key)
+        run, arrange, _, _ = self._by_class[classes]
+        _keep(self._resized, sizes, count := self._resized.get(sizes, 0) + 1)
+        if count >= _RESIZED_LAUNCHES:
+            del self._resized[sizes]
+            raise KeyError(key)
+        return run, arrange, sizes, needed
+
+    def add(self, key: tuple[Any, ...], binding: Binding, run: Callable[..., None]) -> None:
+        classes, given, needed = self._classify(key)
+        fixed = sorted(set(range(len(binding.values))).difference(binding.varying))
+        source_of = {slot: source for source, slot in enumerate([*binding.varying, *fixed], 3)}
+        arrange = operator.itemgetter(0, 1, 2, *map(source_of.get, range(len(source_of))))
+        repeat = Repeat(run, arrange, tuple(binding.values[slot] for slot in fixed), needed)
+        _keep(self, key, repeat)
+        # An annotation can make a size static, and a negative stride's word is not the stride.
+        pairs = zip(self._arrays, binding.buffers, strict=True)
+        agree = all(
+            isinstance(classes[at + 1], int) == each.is_resizable for (at, _), each in pairs
+        )
+        if agree and given == repeat.sizes:
+            _keep(self._by_class, classes, repeat)
 
 
 class Repeats:
-    """A kernel's remembered launches, with a profile for each combination of argument types."""
+    """A kernel's remembered launches."""
 
     def __init__(self, hints: Sequence[Hint]) -> None:
         self._hints = hints
         # Replaced and never changed in place, so that other threads can loop over it.
-        self.profiles: tuple[tuple[Callable[..., Any], dict[Any, Repeat]], ...] = ()
+        self.profiles: tuple[tuple[Callable[..., Any], Profile], ...] = ()
 
     def remember(self, args: tuple[Any, ...], binding: Binding, run: Callable[..., None]) -> None:
-        readings = tuple(map(_reading, args, self._hints))
-        if None in readings:
+        readings = tuple(filter(None, map(_reading, args, self._hints)))
+        if len(readings) < len(args):
             return
         summarise = _summariser(tuple(map(type, args)), readings)
-        known = dict(self.profiles).get(summarise)
-        if known is None:
-            known = {}
-            self.profiles = ((summarise, known), *self.profiles[: _PROFILES_KEPT - 1])
-        if len(known) >= limits.REPEATS_KEPT:
-            known.clear()
-        first_fixed = 3 + len(binding.varying)
-        sources = list(range(first_fixed, first_fixed + len(binding.values)))
-        for source, slot in enumerate(binding.varying, 3):
-            sources[slot] = source
-        arrange = operator.itemgetter(0, 1, 2, *sources)
-        arrays = [reading for reading in readings if reading in (_ARRAY, _TENSOR)]
-        needed = [
-            buffer.span[1] - buffer.address
-            for reading, buffer in zip(arrays, binding.buffers, strict=True)
-            if reading is _TENSOR
-        ]
+        profile = dict(self.profiles).get(summarise)
+        if profile is None:
+            profile = Profile(readings)
+            self.profiles = ((summarise, profile), *self.profiles[: _PROFILES_KEPT - 1])
         with contextlib.suppress(*NOT_A_REPEAT):
-            known[summarise((), args)[0]] = run, arrange, tuple(binding.values), needed
+            profile.add(summarise((), args)[0], binding, run)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from tilejit.cutile import versions
 from tilejit.errors import launch_error
+from tilejit.runtime.size_classes import ALIGNMENT
 
-ALIGNMENT = 16  # cuTile notes which sizes, byte strides and addresses are multiples of this
 _SPECIALISED_RANK = 5  # arrays of higher rank get no facts about their axes
 _ARRAY_DTYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),

@@ -77,9 +77,9 @@ class Kernel:
     @property
     def variants(self) -> Variants:
         if self._variants is None:
-            from tilejit.runtime.specialize.variants import Variants
+            from tilejit.runtime.specialize.variants import variants_of
 
-            self._variants = Variants(self.module, self.function, self.effects)
+            self._variants = variants_of(self.module, self.function)
         return self._variants
 
     def bind(
@@ -130,8 +130,9 @@ class Kernel:
     def repeater(self, launch: Launch) -> Callable[..., None] | None:
         """A fast `run(gx, gy, gz, *values)` for more launches like this one; None if interpreted.
 
-        Only the grid, the scalars and where each array starts may differ, and only while
-        `settings.fingerprint()` stays the same. It keeps no array alive.
+        Only the grid, the scalars, where each array starts, and a resizable one's sizes within
+        their class may differ; and only while `settings.fingerprint()` stays the same. It keeps
+        no array alive.
         """
         check = settings.check()
         return None if self.interprets(check) else self.variants.repeater(launch, check, True)

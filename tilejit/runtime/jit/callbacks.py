@@ -24,7 +24,13 @@ def moved(kernel: Analyzed, launch: Launch, words: Words) -> Launch:
     """The repeat of a launch that has these words."""
     values, buffers = words[3:], list(launch.buffers)
     for pointer, number in kernel.pointers.items():
-        buffers[number] = buffers[number]._replace(address=values[kernel.parameters[pointer]])
+        old, place = buffers[number], kernel.parameters[pointer]
+        buffers[number] = old._replace(address=values[place])
+        if old.is_resizable:
+            rank = len(old.shape)
+            sizes = tuple(values[place + 1 : place + 1 + 2 * rank])
+            strides = tuple(n * old.itemsize for n in sizes[rank:])
+            buffers[number] = buffers[number]._replace(shape=sizes[:rank], strides=strides)
     return launch._replace(grid=parse_grid(words[:3]), values=values, buffers=buffers)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilejit import settings
@@ -23,6 +24,7 @@ class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
     remarks: list[Remark]
+    compile_seconds: float
 
 
 def _lower(kernel: Analyzed, specialization: Specialization) -> tuple[str, Lowered]:
@@ -43,15 +45,25 @@ def listing(kernel: Analyzed, specialization: Specialization, stage: str) -> str
     return (llvm.assembly if stage == "asm" else llvm.optimized_ir)(text, specialization.machine)
 
 
+def _key(kernel: Analyzed, specialization: Specialization) -> str:
+    return cache.key_for(kernel.fingerprint, specialization, llvm.version())
+
+
+def is_on_disk(kernel: Analyzed, specialization: Specialization) -> bool:
+    return cache.fetch(_key(kernel, specialization)) is not None
+
+
 def compile_variant(kernel: Analyzed, specialization: Specialization) -> Variant:
-    key = cache.key_for(kernel.module.source, kernel.function.name, specialization, llvm.version())
+    key = _key(kernel, specialization)
     if not settings.dump_dir() and (found := cache.fetch(key)):
-        (needs, remarks), code = found
+        (needs, remarks, seconds), code = found
     else:
+        start = time.perf_counter()
         text, lowered = _lower(kernel, specialization)
         code = llvm.object_code(text, specialization.machine)
         needs, remarks = lowered.needs, lowered.remarks
-        cache.store(key, (needs, remarks), code)
+        seconds = time.perf_counter() - start
+        cache.store(key, (needs, remarks, seconds), code)
         if folder := settings.dump_dir():
             listings = {"mlir": kernel.module.text(True)}
             for number, (name, stage) in enumerate(lowered.stages, 1):
@@ -61,7 +73,7 @@ def compile_variant(kernel: Analyzed, specialization: Specialization) -> Variant
             name = re.sub(r"[^A-Za-z0-9_]", "_", kernel.function.name[:80])
             _dump(folder, f"{name}-{key[:8]}", listings)
     library = llvm.Library(code, [abi.ENTRY])
-    return Variant(library, abi.Needs(*needs), [Remark(*each) for each in remarks])
+    return Variant(library, abi.Needs(*needs), [Remark(*each) for each in remarks], seconds)
 
 
 def _dump(folder: str, stem: str, listings: dict[str, str]) -> None:

@@ -101,8 +101,9 @@ def bind_launcher(source: Analyzed, launch: Launch, facts: LaunchFacts, variant:
     for number, buffer in enumerate(launch.buffers):
         (low, high), relative = buffer.span, number < len(places)
         spans += [places[number] if relative else -1, low - buffer.address * relative]
-        spans += [high - low, buffer.writable]
-    spans += [-1, 0, 0, 0] * (needs.most_threads(facts.threads) if needs.has_allocas else 0)
+        spans += [buffer.itemsize, len(buffer.shape)] if buffer.is_resizable else [high - low, 0]
+        spans.append(buffer.writable)
+    spans += [-1, 0, 0, 0, 0] * (needs.most_threads(facts.threads) if needs.has_allocas else 0)
     packs, pack_bytes = pool.packs() if needs.uses_pack_cache else (0, 0)
     plan = {
         "pool": pool.address,

@@ -2,29 +2,54 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
-from typing import Any
+import operator
+import time
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 from tilejit import settings
-from tilejit.ir.effects import Effects
+from tilejit.ir.canonical import canonical
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
 from tilejit.launch import Launch
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.facts import LaunchFacts, Words
-from tilejit.lowering.passes.base import Guard
-from tilejit.lowering.passes.pipeline import OPTIMIZATIONS, Plan, plan_launch
+from tilejit.lowering.passes.base import Guard, guard_that
+from tilejit.lowering.passes.pipeline import OPTIMIZATIONS, Plan, plan_general, plan_launch
 from tilejit.lowering.specialization import Specialization
 from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import llvm
 from tilejit.runtime.jit.callbacks import moved
-from tilejit.runtime.jit.compile import Variant, compile_variant, listing
+from tilejit.runtime.jit.compile import Variant, compile_variant, is_on_disk, listing
 from tilejit.runtime.jit.launcher import bind_launcher
+from tilejit.runtime.specialize.hotness import Hotness
 from tilejit.runtime.specialize.reporting import Reporter
 from tilejit.system.cpu import may_use_amx
 
 Run = Callable[..., None]  # takes the words of a launch: its grid, then its values
+
+
+_PLANS_KEPT = 16  # for one repeated launch, each with guards that the others fail
+_shared: weakref.WeakValueDictionary[Hashable, Variants] = weakref.WeakValueDictionary()
+
+
+class _Guarded(NamedTuple):
+    guards: list[Guard]
+    launcher: Run
+
+
+def _admit(guards: list[Guard], words: Words | None) -> Words | None:
+    for guard in guards:
+        words = words and guard(words)
+    return words
+
+
+def variants_of(module: Module, function: Function) -> Variants:
+    """Kernels with the same ops at the same lines share them."""
+    kernel = Analyzed(module, canonical(function))
+    key = kernel.fingerprint, function.location, *(op.location for op in kernel.ops)
+    return _shared.setdefault(key, Variants(kernel))
 
 
 def _evaluate(*args: Any) -> Any:
@@ -43,10 +68,11 @@ def current_machine() -> Machine:
 
 
 class Variants:
-    def __init__(self, module: Module, function: Function, effects: Effects) -> None:
-        self.kernel = Analyzed(module, function, effects)
+    def __init__(self, kernel: Analyzed) -> None:
+        self.kernel = kernel
         self._compiled: dict[Specialization, Variant] = {}
-        self._reporter = Reporter(self.kernel)
+        self._waiting: dict[Specialization, Hotness] = {}
+        self._reporter = Reporter(kernel)
 
     def listing(self, stage: str, machine: Machine | None = None) -> str:
         """Of the variant that assumes nothing about a launch."""
@@ -80,26 +106,54 @@ class Variants:
         return bind_launcher(self.kernel, launch, plan.facts, variant)
 
     def repeater(self, launch: Launch, check: str, repeats: bool = False) -> Run:
-        """With `repeats`, for any launch that differs only in grid, scalars and addresses."""
-
-        def prepare(launch: Launch) -> tuple[list[Guard], Run]:
-            plan = plan_launch(self.facts(launch, check, repeats))
-            return plan.guards, self.launcher(launch, plan)
-
-        known = [prepare(launch)]
-        if not known[0][0]:
-            return known[0][1]
+        """With `repeats`, for all the launches that `Kernel.repeater` allows."""
         launch = launch._replace(buffers=[each._replace(owner=None) for each in launch.buffers])
+        known = [self._prepare(launch, check, repeats)]
+        if not known[0].guards:
+            return known[0].launcher
 
         def run(*words: int) -> None:
-            for number in itertools.count():
-                if number == len(known):  # no guard admits these words, so specialise for them
-                    known.append(prepare(moved(self.kernel, launch, words)))
-                guards, launcher = known[number]
-                admitted: Words | None = words
-                for guard in guards:
-                    admitted = admitted and guard(admitted)
-                if admitted:
+            for guards, launcher in known:
+                if admitted := _admit(guards, words):
                     return launcher(*admitted)
+            new = self._prepare(moved(self.kernel, launch, words), check, repeats)
+            known[:] = [new, *known[: _PLANS_KEPT - 1]]
+            return new.launcher(*_admit(new.guards, words) or ())
 
         return run
+
+    def _prepare(self, launch: Launch, check: str, repeats: bool) -> _Guarded:
+        plan = plan_launch(facts := self.facts(launch, check, repeats))
+        wanted, general = plan.specialization, facts.general_specialization()
+        if wanted == general or not (hotness := self._hotness(wanted)):
+            return _Guarded(plan.guards, self.launcher(launch, plan))
+        stand_in = plan_general(facts)
+        launcher = self.launcher(launch, stand_in)
+        sizes = operator.itemgetter(0, 1, 2, *self._size_words(launch))
+
+        def timed(*words: int) -> None:
+            start = time.perf_counter()
+            launcher(*words)
+            hotness.add(sizes(words), time.perf_counter() - start)
+
+        return _Guarded([guard_that(lambda _: not hotness.is_hot), *stand_in.guards], timed)
+
+    def _hotness(self, wanted: Specialization) -> Hotness | None:
+        """None if the variant is to be used now. So is a kernel's first, which costs no more."""
+        earlier = [
+            variant.compile_seconds
+            for key, variant in list(self._compiled.items())
+            if (key.machine, key.checked, key.disabled)
+            == (wanted.machine, wanted.checked, wanted.disabled)
+        ]
+        if not earlier or wanted in self._compiled or settings.specializes() == "always":
+            return None
+        if wanted not in self._waiting and is_on_disk(self.kernel, wanted):
+            return None
+        hotness = self._waiting.setdefault(wanted, Hotness(min(earlier)))
+        return None if hotness.is_hot else hotness
+
+    def _size_words(self, launch: Launch) -> Iterator[int]:
+        for pointer, buffer in zip(self.kernel.pointers, launch.buffers, strict=False):
+            first = 4 + self.kernel.parameters[pointer]
+            yield from range(first, first + len(buffer.shape) * buffer.is_resizable)
