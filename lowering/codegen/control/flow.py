@@ -188,6 +188,22 @@ def _result_slot(ctx: Context, value: Value, shared: bool) -> Slot:
     return ScalarSlot(ctx, value) if value.tile.size == 1 else BufferSlot(ctx, value, shared)
 
 
+def _slot_around(ctx: Context, op: Op, initial: Value, position: int) -> Slot | None:
+    """The outer loop's, if that only hands its tile to this loop and takes the result back."""
+    outer = ctx.uses.loop_of[op]
+    if (
+        not outer
+        or op.name != "for"
+        or ctx.uses.users[initial] != [op]
+        or op.inputs.count(initial) > 1
+    ):
+        return None
+    for number, slot in enumerate(ctx.frames[outer].exits["continue"][0]):
+        if isinstance(slot, SwappingSlot) and carried_arguments(outer)[number] is initial:
+            return slot if ctx.uses.passed_back(outer, number) == [op.results[position]] else None
+    return None
+
+
 def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
     slots: list[Slot] = []
     for position, (arg, initial) in enumerate(zip(carried_arguments(op), initials, strict=True)):
@@ -202,6 +218,8 @@ def _carried_slots(ctx: Context, op: Op, initials: list[Value]) -> list[Slot]:
             slots.append(InductionSlot(ctx, arg, initial))
         elif how:
             slots.append(RegisterSlot(ctx, arg))
+        elif outer := _slot_around(ctx, op, initial, position):
+            slots.append(outer)
         else:
             slots.append(slot := SwappingSlot(ctx, arg))
             if isinstance(home := ctx.values.get(arg), Stored) and initial is arg:

@@ -24,6 +24,7 @@ from tilejit.lowering.codegen.core.prefetch import fetch
 from tilejit.lowering.codegen.memory.compare_and_swap import added, update
 from tilejit.lowering.codegen.memory.gather import each_vector
 from tilejit.lowering.codegen.memory.pointers import Access
+from tilejit.lowering.codegen.tiles.boxes import Loaded
 from tilejit.lowering.codegen.tiles.index import ZERO, Index, lane_bits, placed
 from tilejit.lowering.codegen.tiles.lazy import Tile
 from tilejit.lowering.codegen.tiles.stored import Stored, dense_strides
@@ -76,7 +77,15 @@ class DeferredAdditions:
     def _add_rows(self, access: Access, tile: Tile, terms: Stored, free: int) -> None:
         ctx, b, size = self.ctx, self.ctx.b, self.element.bytes
         only = access.box(lane_bits(free), free, in_pieces=False) if free == access.bits else None
-        write(ctx, tile, terms, only[0].tail(only[1]) if only and only[0].has_long_rows else None)
+        stays = _stays_in_memory(ctx, tile)
+        with b.when(~stays):
+            write(
+                ctx, tile, terms, only[0].tail(only[1]) if only and only[0].has_long_rows else None
+            )
+        if isinstance(tile, Loaded) and stays.known != 0:
+            terms = Stored(
+                stays.select(tile.pointer, terms.pointer), self.element, tile.strides, terms.buffers
+            )
         with access.rows(free, terms) as (row, box, usable):
             (axis,) = box.axes
 
@@ -145,6 +154,15 @@ class DeferredAdditions:
         self.count.set(0)
 
 
+def _stays_in_memory(ctx: Context, tile: Tile) -> V:
+    """Whether it is read in its own order from an array that the launch never changes."""
+    if not isinstance(tile, Loaded) or tile in ctx.sunk_loads:
+        return ctx.b.const("i1", 0)
+    return tile.in_place & (
+        [n for axis in tile.box.axes for n in axis.bits] == list(range(tile.bits))
+    )
+
+
 def _define_turns(caller: Builder, element: t.Element, policy: Prefetch, name: str) -> None:
     parameters = {
         "job": "ptr",
@@ -183,6 +201,7 @@ def _define_turns(caller: Builder, element: t.Element, policy: Prefetch, name: s
                     & (later["count"] * element.bytes >= LINE)
                 ):
                     fetch(policy, later["target"], policy.distance)
+                    fetch(policy, later["source"], policy.distance)
                 _add_entry(_ENTRY.at(entries, number), element, low, high, is_alone)
             with b.when(is_alone):
                 census.update("writers", "sub", 1)

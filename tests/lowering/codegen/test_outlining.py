@@ -54,7 +54,7 @@ def copies(count):
 
 
 def test_ten_times_the_arrays_make_ten_times_the_code_in_no_longer_functions():
-    few, many = (copies(count).llvm_ir() for count in (30, 300))
+    few, many = (copies(count).llvm_ir() for count in (80, 800))
     assert len(many.splitlines()) < 12 * len(few.splitlines())
     longest = max(function.count("\n") for function in many.split("\ndefine "))
     assert longest < 2 * HOST.tuning.longest_function
