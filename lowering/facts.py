@@ -21,6 +21,7 @@ from tilejit.lowering.target.products import FEW_ROWS
 Words = Sequence[int]  # a launch's grid, then its values
 # From the words at some places, the wanted scalars in each block and trip: see Scalars.
 Evaluate = Callable[[Scalars, Mapping[int, int], Sequence[int], bool], list[Any] | None]
+_GATHERED_ROWS = 4  # at a time: a token or two, and then a row of padding
 
 
 class LaunchFacts(NamedTuple):
@@ -190,7 +191,7 @@ class LaunchFacts(NamedTuple):
             streams, l1 = self.bytes >= machine.streamed_bytes, machine.caches.l1
             bounds = (l1 // 8, l1) if kernel.for_loops and not kernel.products else ()
             sizes = sizes._replace(
-                few_rows=self._few_rows() if sizes.may_have_few_rows else 0,
+                few_rows=self._few_rows(),
                 may_outgrow_caches=streams,
                 streams_long_rows=streams and 0 < machine.tuning.jammed_row_bytes <= self.row_bytes,
                 rows_within=next((bound for bound in bounds if self.row_bytes <= bound), 0),
@@ -209,8 +210,26 @@ class LaunchFacts(NamedTuple):
         """A power of two that covers the rows of each K loop with a transposed B; 0 if many."""
         heights, once = [], self._replace(repeats=False)  # a wrong guess only costs time
         for product, _ in self.kernel.accumulators.values():
-            if load_along_depth(product, "rhs"):
+            if weights := load_along_depth(product, "rhs"):
                 load, axis = load_behind(product["lhs"], -2) or (None, None)
-                heights.append(0 if not load else 1 if axis is None else once.length(load, axis))
+                if load:
+                    heights.append(1 if axis is None else once.length(load, axis))
+                else:
+                    heights.append(once._gathered_rows(product["lhs"], weights))
         is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
         return 1 << (max(heights) - 1).bit_length() if is_few else 0
+
+    def _gathered_rows(self, lhs: Value, weights: Op) -> int:
+        """A guess, where a gather deals an array's rows out among several matrices; or 0."""
+        while lhs.op and lhs.op.name in ("ftof", "reshape"):
+            lhs = lhs.op.inputs[0]
+        matrices = self.memory(tensor_behind(weights["view"]))
+        if not (matrices and lhs.op and lhs.op.name == "load_ptr_tko"):
+            return 0
+        origin, *others = self.kernel.effects.origins_of(lhs.op)
+        if others or not isinstance(origin, Value) or origin not in self.kernel.pointers:
+            return 0
+        rows = (
+            math.prod(self.launch.buffers[self.kernel.pointers[origin]].shape) // matrices.shape[-1]
+        )
+        return _GATHERED_ROWS if rows <= 2 * math.prod(matrices.shape[:-2]) else 0

@@ -103,6 +103,21 @@ def narrow(value: V, element: t.Element, mode: str = "nearest_even") -> V:
     )
 
 
+def narrow_result(value: V, element: t.Element) -> V:
+    """For the result of one instruction on values of that type.
+
+    A NaN is then an operand's or the default one, so bf16 has all its bits and needs no test.
+    """
+    return (
+        _high_halves(_to_even(value.as_int(), 16)) if element is t.BF16 else narrow(value, element)
+    )
+
+
+def _to_even(bits: V, count: int) -> V:
+    half = 1 << count - 1
+    return bits + (bits & 2 * half).eq(0).select(bits.like(half - 1), half)
+
+
 def _high_halves(words: V) -> V:
     """AVX-512 picks them from two vectors in one instruction; shifting and narrowing takes five."""
     if words.lanes > 1 and words.known is None and words.b.machine.avx512:
@@ -132,7 +147,7 @@ def _round_low_bits(value: V, count: int, mode: str) -> V:
     """The float's bits, ready to lose their lowest `count`."""
     bits, half = value.as_int(), 1 << count - 1
     if mode == "nearest_even":
-        rounded = bits + (bits & 2 * half).eq(0).select(bits.like(half - 1), half)
+        rounded = _to_even(bits, count)
     elif mode == "nearest_away":
         rounded = bits + half
     elif mode == "zero":

@@ -64,6 +64,8 @@ def _float_rule(names: str, cost: int, compute: Callable[..., V], flushes: bool 
         values = [_prepared(x, v.element, flush) for x, v in zip(operands, op.inputs, strict=True)]
         mode = op.attrs.get("rounding_mode")
         result = _flushed(compute(op, *values), flush)
+        if op.name in ("addf", "subf", "mulf", "divf") and mode not in _DIRECTED:
+            return convert.narrow_result(result, op.result.element)
         return convert.narrow(
             result, op.result.element, mode if mode in _DIRECTED else "nearest_even"
         )
