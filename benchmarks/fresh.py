@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,19 @@ def first_numba_call(work: str) -> float:
 
     function, arrays = numba.njit(getattr(loops, work)), _small_arrays(work)
     return seconds(lambda: function(*arrays))
+
+
+def compiles_for_rows() -> float:
+    """A launch's compiling is what it takes more than the next one."""
+    import tilejit.cpu  # noqa: F401
+    from examples.gemm import gemm
+    from examples.softmax import softmax
+
+    softmax(*_small_arrays("softmax"))  # so that the compiler is loaded
+    a, b, out = np.ones((3, 512, 512), np.float32)
+    calls = [partial(gemm, a[:rows], b, out[:rows]) for rows in range(1, 301)]
+    times = [seconds(call) - seconds(call) for call in calls]
+    return sum(times) / times[0]
 
 
 def _peak_mebibytes() -> float:

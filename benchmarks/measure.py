@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from benchmarks import machine
 from benchmarks.timing import Effort, Side, environment, race
-from benchmarks.workload import Case
+from benchmarks.workload import CORE, Case
 
 OURS, UNCHECKED = "tilejit", "tilejit unchecked"
 
@@ -22,6 +22,7 @@ class Result:
     unchecked: float | None = None
     flops: int = 0
     traffic: int = 0
+    suite: str = CORE
 
     @property
     def peer(self) -> str:

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -22,7 +23,7 @@ import tilejit
 from benchmarks import ROOT, machine
 from benchmarks.growth import GROWTHS, compiler_of
 from benchmarks.targets import Verdict
-from benchmarks.timing import Call, Effort, Side, environment, race
+from benchmarks.timing import Call, Effort, Side, environment, race, seconds
 from examples.gemm import gemm
 from examples.softmax import softmax
 from examples.vector_add import vector_add_kernel
@@ -86,6 +87,20 @@ def warm_launch(threads: int, effort: Effort) -> Iterator[Verdict]:
         launch = partial(ct.launch, None, (1,), vector_add_kernel, (*arrays, 128))
         times = _over(partial(timeit.timeit, launch, number=calls), theirs, effort, calls)
         yield Verdict(f"warm ct.launch of three {kind} over torch.add", at_most=4, **times)
+
+
+def changing_shapes(threads: int, effort: Effort) -> Iterator[Verdict]:
+    def launch_of(length: int) -> Call:
+        args = *(torch.ones(length) for _ in range(3)), 128
+        return partial(ct.launch, None, (ct.cdiv(length, 128),), vector_add_kernel, args)
+
+    for length in (1040, 1041):  # cuTile's front end tells multiples of 16 from the rest
+        (repeat := launch_of(length))()
+    pairs = [(seconds(launch_of(length)), seconds(repeat)) for length in range(1042, 2048)]
+    times = _quotient(*map(statistics.median, zip(*pairs, strict=True)))
+    yield Verdict("warm ct.launch with a new length over a repeat", at_most=5, **times)
+    ratio = min(_fresh("compiles_for_rows") for _ in range(min(3, effort.rounds)))
+    yield Verdict("compiling a matmul for 1 to 300 rows over its first", ratio, at_most=4)
 
 
 def start_up(threads: int, effort: Effort) -> Iterator[Verdict]:
@@ -211,6 +226,7 @@ PROBES: dict[str, Probe] = {
     "compile time": compile_time,
     "compile growth": compile_growth,
     "warm launch": warm_launch,
+    "changing shapes": changing_shapes,
     "start-up": start_up,
     "two threads": two_threads,
     "ten times the data": ten_times_the_data,

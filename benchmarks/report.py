@@ -59,13 +59,22 @@ def verdict_line(verdict: Verdict) -> str:
 
 
 def means(table: Sequence[Runs]) -> str:
-    """Of the single kernels, on each thread count."""
-    kernels = [runs for runs in table if runs[0].kind != MODEL]
-    return " ".join(
-        f"Geometric mean on {_threads(column[0].threads)}: "
-        f"{geometric_mean(result.ratio for result in column):.2f}x."
-        for column in zip(*kernels, strict=True)
-    )
+    """Of the single kernels in each suite, on each thread count; and the lowest ratios."""
+    suites: dict[str, list[Runs]] = {}
+    for runs in (runs for runs in table if runs[0].kind != MODEL):
+        suites.setdefault(runs[0].suite, []).append(runs)
+    lines = []
+    for suite, kernels in suites.items():
+        figures = (
+            f"{geometric_mean(each.ratio for each in column):.2f}x on {_threads(column[0].threads)}"
+            for column in zip(*kernels, strict=True)
+        )
+        lowest = sorted((runs[0].ratio, runs[0].name) for runs in kernels)[:3]
+        lines.append(
+            f"- {suite.capitalize()} ({len(kernels)}). Geometric mean: {', '.join(figures)}. "
+            f"Lowest: {'; '.join(f'{ratio:.2f}x {name}' for ratio, name in lowest)}."
+        )
+    return "\n".join(lines)
 
 
 def _threads(count: int) -> str:

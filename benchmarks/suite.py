@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import tilejit.cpu
 from benchmarks import ROOT, machine, report
@@ -12,7 +13,7 @@ from benchmarks.measure import Result, measure
 from benchmarks.probes import PROBES, run_probe
 from benchmarks.targets import judge
 from benchmarks.timing import Effort
-from benchmarks.workload import Unavailable, Workload, WrongResult
+from benchmarks.workload import CORE, Unavailable, Workload, WrongResult
 from benchmarks.workloads import WORKLOADS
 
 PASS = Effort(rounds=4, turn=0.03, pause=0.01)  # a neighbour can be busy through all of one
@@ -29,7 +30,7 @@ def _measure(workload: Workload, threads: int, quick: bool) -> report.Runs:
     runs = [measure(*subject, threads, effort, thorough=not quick)]
     if threads > 1 and not quick:
         runs.append(measure(*subject, 1, ONE_THREAD))
-    return runs
+    return [replace(each, suite=workload.suite) for each in runs]
 
 
 def run(pattern: re.Pattern[str], threads: int, passes: int, quick: bool, publish: bool) -> int:
@@ -94,6 +95,6 @@ def run(pattern: re.Pattern[str], threads: int, passes: int, quick: bool, publis
         page, chart = ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmark.svg"
         preamble = f"{report.setting(machine.describe(), threads, peaks)} {passes} passes."
         report.replace_results(page, report.markdown(preamble, table, verdicts, peaks))
-        report.draw_chart(chart, results)
+        report.draw_chart(chart, [each for each in results if each.suite == CORE])
         print(f"Wrote {page} and {chart}.")
     return int(failed)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import machine
 from benchmarks.measure import Result
+from benchmarks.workload import CORE
 
 ROW_KINDS = ("softmax", "layer norm", "RMS norm")
 MODEL = "GPT-2"
@@ -59,7 +60,7 @@ def judge(results: Sequence[Result]) -> Iterator[Verdict]:
     def ratios(*kinds: str) -> dict[str, float]:
         return {result.name: result.ratio for result in results if result.kind in kinds}
 
-    kernels = [result for result in results if result.kind != MODEL]
+    kernels = [result for result in results if result.kind != MODEL and result.suite == CORE]
     every = {result.name: result.ratio for result in kernels}
     against_compile = {
         result.name: result.compiled["torch.compile"] / result.ours
@@ -79,10 +80,14 @@ def judge(results: Sequence[Result]) -> Iterator[Verdict]:
     yield from _worst("add of 16M elements", long_adds, 0.9)
     if every:
         mean = geometric_mean(every.values())
-        yield Verdict("all workloads, geometric mean", mean, 1.2, detail=f"{len(every)} workloads")
-    yield from _worst("all workloads, lowest", every, 0.85)
+        yield Verdict(f"{CORE}, geometric mean", mean, 1.2, detail=f"{len(every)} workloads")
+    yield from _worst(f"{CORE}, lowest", every, 0.85)
     if on_amx:
         yield from _worst("the lowest but those against AMX", _without(every, on_amx), None)
+    if others := {result.name: result.ratio for result in results if result.suite != CORE}:
+        mean, detail = geometric_mean(others.values()), f"{len(others)} workloads"
+        yield Verdict("other fields and held out, geometric mean", mean, 1.3, detail=detail)
+        yield from _worst("other fields and held out, lowest", others, 0.5)
     yield from _worst("GPT-2 against Hugging Face", ratios(MODEL), 1.0)
     if costs := [result.ours / result.unchecked for result in kernels if result.unchecked]:
         percent = 100 * (geometric_mean(costs) - 1)

@@ -1,6 +1,6 @@
 """Atomic additions that go several at a time lose nothing, and round as single ones do."""
 
-import re
+from concurrent.futures import ThreadPoolExecutor
 
 import cuda.tile as ct
 import ml_dtypes
@@ -10,7 +10,6 @@ import pytest
 import tilejit
 from tests.support.arrays import normal, whole_numbers
 from tests.support.launching import check, launch_once
-from tilejit.cutile.frontend import bind_kernel
 
 
 @ct.kernel
@@ -31,12 +30,43 @@ def test_tiles_round_after_each_addition(dtype, part, monkeypatch):
     check(add_tiles, (9, 2), (x, out), out, expected, monkeypatch)
 
 
-def test_threads_lose_no_tile(monkeypatch):
+@pytest.mark.parametrize("strategy", ["defer-atomics", "vector-atomics"])
+def test_threads_lose_no_tile(strategy, monkeypatch):
     monkeypatch.setenv("TILEJIT_NUM_THREADS", "4")
+    monkeypatch.setenv("TILEJIT_DISABLE", "defer-atomics" * (strategy != "defer-atomics"))
     x, out = whole_numbers(20000, 8, 32), np.zeros((8, 32), np.float32)
-    ct.launch(None, (len(x),), add_tiles, (x, out))
+    assert strategy in launch_once(add_tiles, (len(x),), (x, out))
     np.testing.assert_array_equal(out, x.sum(0))
-    assert re.search(r"cmpxchg [^,]*, i(64|128) ", bind_kernel(add_tiles, (x, out))[0].llvm_ir())
+
+
+@ct.kernel
+def add_at(x, places, out):
+    ct.atomic_add(out, ct.load(places, (ct.bid(0),), (256,)), ct.load(x, (ct.bid(0),), (256,)))
+
+
+@ct.kernel
+def count_and_add_at(x, places, out):
+    """Its additions are real atomics, because it uses their results."""
+    at = ct.load(places, (ct.bid(0),), (256,))
+    ct.assert_(ct.atomic_add(out, at, ct.load(x, (ct.bid(0),), (256,))) < 1e9)
+
+
+def test_scattered_additions_round_in_order(monkeypatch):
+    monkeypatch.setenv("TILEJIT_NUM_THREADS", "1")
+    x, out = normal(4096), np.zeros(100, np.float32)
+    places = np.random.default_rng(0).integers(-3, 103, len(x))
+    expected, inside = out.copy(), (places >= 0) & (places < 100)
+    np.add.at(expected, places[inside], x[inside])
+    check(add_at, (16,), (x, places, out), out, expected, monkeypatch, ["defer-atomics"])
+
+
+def test_launches_from_several_threads_lose_no_addition():
+    x, out = np.ones(1 << 16, np.float32), np.zeros(64, np.float32)
+    args = x, np.arange(len(x), dtype=np.int32) % 64, out
+    with ThreadPoolExecutor(3) as threads:
+        kernels = [add_at, add_at, count_and_add_at] * 40
+        list(threads.map(lambda kernel: ct.launch(None, (256,), kernel, args), kernels))
+    np.testing.assert_array_equal(out, len(kernels) * len(x) // 64)
 
 
 @ct.kernel

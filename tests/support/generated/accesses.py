@@ -119,7 +119,8 @@ def store(k, t, array, index):
 
 def add_atomically(k, t, index, shape):
     """Into an array of its own. `shape` is that of the tiles' own array."""
-    kind = k.pick("atomic", "total", "histogram", "rows", "largest", "total", "histogram", "rows")
+    kinds = "total", "histogram", "rows", "rows", "scattered"
+    kind = k.pick("atomic", *kinds, *kinds, "largest")
     t.clamp(4)
     k.is_ordered &= kind in ("histogram", "largest")
     if kind == "total":
@@ -127,6 +128,12 @@ def add_atomically(k, t, index, shape):
     elif kind == "rows":
         sums = k.array("row_sums", (t.shape[0], shape[1]), written=True)
         k.emit(f"ct.atomic_add({sums}, {lanes((0, index[1]), t.shape)}, {t})")
+        if k.chance("beside an ordered access", 50):
+            k.emit(f"ct.atomic_max({k.array('last', (1,), 'int32', written=True)}, 0, {index[0]})")
+    elif kind == "scattered":
+        sums = k.array("scattered", (k.pick("places", 50, 5000),), written=True)
+        places = f"({t}.astype(ct.int32) + ct.arange({t.shape[1]}, dtype=ct.int32)[None, :]) * 7"
+        k.emit(f"ct.atomic_add({sums}, {places}, {t})")
     else:
         bins = k.array("bins", (k.pick("bins", 9, 6),), "int32", written=True)
         function, value = ("add", 1) if kind == "histogram" else ("max", index[0])

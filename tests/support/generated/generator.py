@@ -5,6 +5,7 @@ Blocks do not race, and every sum is exact, so all engines and thread counts mus
 
 import math
 
+from tests.support.generated import irregular
 from tests.support.generated.accesses import (
     STORED,
     add_atomically,
@@ -379,12 +380,13 @@ def generate(seed, simplified=frozenset()):
         long_rows: 3,
         grouped: 6,
         masked_row: 3,
-        accumulated: 3,
+        accumulated: 6,
         looked_up: 6,
         row_loop: 17,
         product: 17,
         attention: 3,
         vector: 2,
+        **irregular.FAMILIES,
     }
     family = k.pick("family", *(each for each, weight in families.items() for _ in range(weight)))
     grids = [family(k)]
@@ -392,6 +394,7 @@ def generate(seed, simplified=frozenset()):
     is_fresh = not any("store(x" in line or "scatter(x" in line for line in k.body)
     if is_fresh and not any(array.alias for array in k.arrays.values()) and k.chance("again", 20):
         grids.append((math.ceil(grids[0][0] * 0.6), *grids[0][1:]))
+        grids += grids[-1:] * k.chance("a third time", 50)
     machine = k.pick("machine", *k.machines)
     return Program(
         seed, k.body, list(k.arrays.values()), grids, machine, k.is_ordered, list(k.choices)

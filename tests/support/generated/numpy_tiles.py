@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 float16, float32, float64, bfloat16 = np.float16, np.float32, np.float64, ml_dtypes.bfloat16
-int8, int32 = np.int8, np.int32
+int8, int32, int64 = np.int8, np.int32, np.int64
 PaddingMode = SimpleNamespace(UNDETERMINED=0, ZERO=0, NEG_INF=-math.inf, POS_INF=math.inf)
 abs, floor, sqrt, where, zeros, full = np.abs, np.floor, np.sqrt, np.where, np.zeros, np.full
 maximum, minimum, permute, transpose, cat = np.fmax, np.fmin, np.transpose, np.transpose, np.concat

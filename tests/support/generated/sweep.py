@@ -69,7 +69,7 @@ def main(seeds, at_least, jobs, to_shrink, disabling):
     numbers = [n for each in ends for n in (range(*each) if len(each) == 2 else each)]
     counts, failures = Counter(dict.fromkeys(OPTIMIZATIONS, 0)), []
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(TILEJIT_CACHE_DIR=cache, TILEJIT_VERIFY="1")
+        os.environ.update(TILEJIT_CACHE_DIR=cache, TILEJIT_VERIFY="1", TILEJIT_SPECIALIZE="always")
         for done, (program, verdict) in enumerate(
             verdicts(map(generate, numbers), jobs, disabling), 1
         ):

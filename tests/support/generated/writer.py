@@ -27,7 +27,7 @@ class Program(NamedTuple):
     seed: int
     body: list[str]
     arrays: list[Array]
-    grids: list[tuple[int, ...]]  # launched in turn, on the same memory
+    grids: list[tuple[int, ...]]  # launched in turn, on less and less of the same memory
     machine: str
     is_ordered: bool  # whether no float atomics make inexact sums depend on timing
     choices: list[str]  # those that could have been simpler
