@@ -11,6 +11,7 @@ import tilejit
 from tests.support.arrays import normal
 from tests.support.cutile import copy, fresh
 from tests.support.launching import applied
+from tests.support.machines import as_if_large
 from tilejit import limits
 from tilejit.cutile import frontend, launcher
 from tilejit.runtime.jit import llvm
@@ -74,7 +75,8 @@ def copy_1000(x, out):
     ct.scatter(out, at, ct.gather(x, at, mask=at < 1000, check_bounds=False))
 
 
-def test_a_view_that_fits_one_size_may_leave_the_next(large):
+def test_a_view_that_fits_one_size_may_leave_the_next(monkeypatch):
+    as_if_large(monkeypatch)
     x, out = normal(1001), np.zeros(1001, np.float32)
     ct.launch(None, (16,), copy_1000, (x, out))
     with pytest.raises(tilejit.KernelError, match="out of bounds"):
@@ -130,16 +132,9 @@ def test_a_variant_is_compiled_once_launches_repay_it(calls):
     assert calls.object_code.call_count == 3
 
 
-FACTORS = (2,)
-
-
-def scaled(tile):
-    return tile * FACTORS[0]
-
-
 @ct.kernel
 def scale(x):
-    ct.store(x, (0,), scaled(ct.load(x, (0,), (4,))))
+    ct.store(x, (0,), 2 * ct.load(x, (0,), (4,)))
 
 
 def test_other_hints_need_no_front_end(calls):
@@ -148,11 +143,3 @@ def test_other_hints_need_no_front_end(calls):
         ct.launch(None, (1,), hinted := kernel.replace_hints(occupancy=occupancy), (x,))
     assert (x[0], calls.compile_tile.call_count) == (8, 1)
     assert "occupancy = 4" in str(frontend.bind_kernel(hinted, (x,))[0].module)
-
-
-def test_a_kernel_with_other_hints_sees_a_changed_global(monkeypatch):
-    kernel, x = fresh(scale), np.ones(4, np.float32)
-    ct.launch(None, (1,), kernel, (x,))
-    monkeypatch.setitem(globals(), "FACTORS", (5,))
-    ct.launch(None, (1,), kernel.replace_hints(occupancy=2), (x,))
-    assert x[0] == 10

@@ -71,8 +71,8 @@ def test_a_target_is_judged_by_its_slowest_workload_against_the_fastest_peer():
         "f32 matmul against the faster BLAS": (0.5, "missed"),
         "softmax and norms against torch eager": (8, "met"),
         "softmax and norms against torch.compile": (1.5, "met"),
-        "all workloads, geometric mean": (2, "met"),
-        "all workloads, lowest": (0.5, "missed"),
+        "language models, geometric mean": (2, "met"),
+        "language models, lowest": (0.5, "missed"),
         "GPT-2 against Hugging Face": (0.25, "missed"),
         "cost of bounds checks, geometric mean": (100, "missed"),
     }
@@ -85,7 +85,7 @@ def test_only_a_type_that_amx_multiplies_has_no_target_of_its_own(monkeypatch):
     assert {v.what: (v.figure, v.status) for v in judge(results) if "mean" not in v.what} == {
         "f16 and bf16 matmul but those against AMX": (0.9, "missed"),
         "f16 and bf16 matmul against AMX": (0.5, "reported"),
-        "all workloads, lowest": (0.5, "missed"),
+        "language models, lowest": (0.5, "missed"),
         "the lowest but those against AMX": (0.9, "reported"),
     }
 

@@ -9,7 +9,6 @@ from typing import Any
 from tilejit import limits
 from tilejit.cutile import versions
 from tilejit.cutile.binding import Binding, GpuArrayError
-from tilejit.cutile.captures import Captures
 from tilejit.cutile.negative_strides import allow_negative_strides
 from tilejit.cutile.repeats import Repeats
 from tilejit.cutile.signature import kernel_signature
@@ -56,8 +55,7 @@ class Compilations:
     def __init__(self, kernel: Any) -> None:
         with versions.blame_untested():
             self.hints = versions.parameter_hints(kernel)
-            function = kernel._annotated_function.pyfunc
-        self.captures, code = Captures(function), function.__code__
+            code = kernel._annotated_function.pyfunc.__code__
         self.is_shared = False  # with kernels that have other hints
         self.kind = type(kernel)  # `functools.wraps` copies this object to what is no kernel
         self.location = Location(code.co_filename, code.co_firstlineno)
@@ -104,13 +102,11 @@ def compilations(kernel: Any) -> Compilations:
 
 
 def sharing_compilations(replace_hints: Callable[..., Any]) -> Callable[..., Any]:
-    """Hints mean nothing on a CPU: the new kernel is the old one, unless what it reads changed."""
+    """Hints mean nothing on a CPU, and cuTile reads a function's globals only once."""
 
     @functools.wraps(replace_hints)
     def replace(kernel: Any, /, **hints: Any) -> Any:
         new, known = replace_hints(kernel, **hints), compilations(kernel)
-        if not known.captures.are_same(Captures(kernel._annotated_function.pyfunc)):
-            return new
         known.is_shared, vars(new)["_tilejit"] = True, known
         return new
 

@@ -11,17 +11,35 @@ from tests.support.arrays import between_guard_pages, normal, whole_numbers
 from tests.support.launching import check
 
 ZERO = ct.PaddingMode.ZERO
+
+
+def halves_of_rows(lib, at, n):
+    return at // n * (2 * n) + at % n
+
+
+def clamped(lib, at, n):
+    return lib.minimum(lib.maximum(at - n, 0), 700)
+
+
+def wrapped(lib, at, n):
+    return (at - 5) % n
+
+
+def squared(lib, at, n):
+    return at * at % 1013 - n
+
+
 INDICES = {
-    "halves of rows": (lambda lib, at, n: at // n * (2 * n) + at % n, "piecewise-affine"),
-    "clamped": (lambda lib, at, n: lib.minimum(lib.maximum(at - n, 0), 700), "piecewise-affine"),
-    "wrapped": (lambda lib, at, n: (at - 5) % n, "floored-remainder"),
-    "squared": (lambda lib, at, n: at * at % 1013 - n, "vector-gather"),
+    halves_of_rows: "piecewise-affine",
+    clamped: "piecewise-affine",
+    wrapped: "floored-remainder",
+    squared: "vector-gather",
 }
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64])
 @pytest.mark.parametrize("n", [300, -7])
-@pytest.mark.parametrize(("index", "strategy"), INDICES.values(), ids=INDICES)
+@pytest.mark.parametrize(("index", "strategy"), INDICES.items())
 def test_gathers(index, strategy, n, dtype, monkeypatch):
     @ct.kernel
     def kernel(x, out, n: int):
@@ -135,7 +153,7 @@ def test_a_repeat_whose_arrays_overlap_stores_in_turn():
 @ct.kernel
 def chain(x, out):
     tile = ct.load(x, (ct.bid(0),), (1024,))
-    ct.store(out, (ct.bid(0),), (tile * 3 - tile) / tile)
+    ct.store(out, (ct.bid(0),), (tile + tile) * 3 / tile)
 
 
 def test_bf16_arithmetic_keeps_every_nan():
@@ -143,5 +161,5 @@ def test_bf16_arithmetic_keeps_every_nan():
     out = np.zeros_like(x)
     ct.launch(None, (64,), chain, (x, out))
     with np.errstate(all="ignore"):
-        expected = (x * x.dtype.type(3) - x) / x
+        expected = (x + x) * x.dtype.type(3) / x
     np.testing.assert_array_equal(out.astype(np.float32), expected.astype(np.float32))

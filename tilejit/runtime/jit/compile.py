@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilejit import settings
@@ -24,7 +23,6 @@ class Variant(NamedTuple):
     library: llvm.Library
     needs: abi.Needs
     remarks: list[Remark]
-    compile_seconds: float
 
 
 def _lower(kernel: Analyzed, specialization: Specialization) -> tuple[str, Lowered]:
@@ -56,14 +54,12 @@ def is_on_disk(kernel: Analyzed, specialization: Specialization) -> bool:
 def compile_variant(kernel: Analyzed, specialization: Specialization) -> Variant:
     key = _key(kernel, specialization)
     if not settings.dump_dir() and (found := cache.fetch(key)):
-        (needs, remarks, seconds), code = found
+        (needs, remarks), code = found
     else:
-        start = time.perf_counter()
         text, lowered = _lower(kernel, specialization)
         code = llvm.object_code(text, specialization.machine)
         needs, remarks = lowered.needs, lowered.remarks
-        seconds = time.perf_counter() - start
-        cache.store(key, (needs, remarks, seconds), code)
+        cache.store(key, (needs, remarks), code)
         if folder := settings.dump_dir():
             listings = {"mlir": kernel.module.text(True)}
             for number, (name, stage) in enumerate(lowered.stages, 1):
@@ -73,7 +69,7 @@ def compile_variant(kernel: Analyzed, specialization: Specialization) -> Variant
             name = re.sub(r"[^A-Za-z0-9_]", "_", kernel.function.name[:80])
             _dump(folder, f"{name}-{key[:8]}", listings)
     library = llvm.Library(code, [abi.ENTRY])
-    return Variant(library, abi.Needs(*needs), [Remark(*each) for each in remarks], seconds)
+    return Variant(library, abi.Needs(*needs), [Remark(*each) for each in remarks])
 
 
 def _dump(folder: str, stem: str, listings: dict[str, str]) -> None:

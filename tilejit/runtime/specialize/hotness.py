@@ -7,12 +7,12 @@ from collections.abc import Hashable
 
 _SAME_SIZES = 8  # so many launches of one shape will be followed by more
 _LAUNCHES = 4096
-_RUN_FOR_COMPILE = 10  # a variant saves at least a tenth, or its passes would not be kept
+_SECONDS = 1.0  # a variant saves a tenth or more, and takes about 0.1 s to compile
 
 
 class Hotness:
-    def __init__(self, compile_seconds: float) -> None:
-        self._seconds_left, self._launches_left = _RUN_FOR_COMPILE * compile_seconds, _LAUNCHES
+    def __init__(self) -> None:
+        self._seconds_left, self._launches_left = _SECONDS, _LAUNCHES
         self._sizes = Counter[Hashable]()
         self.is_hot = False
 

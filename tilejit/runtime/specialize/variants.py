@@ -140,17 +140,13 @@ class Variants:
 
     def _hotness(self, wanted: Specialization) -> Hotness | None:
         """None if the variant is to be used now. So is a kernel's first, which costs no more."""
-        earlier = [
-            variant.compile_seconds
-            for key, variant in list(self._compiled.items())
-            if (key.machine, key.checked, key.disabled)
-            == (wanted.machine, wanted.checked, wanted.disabled)
-        ]
-        if not earlier or wanted in self._compiled or settings.specializes() == "always":
+        setting = operator.attrgetter("machine", "checked", "disabled")
+        is_first = setting(wanted) not in map(setting, list(self._compiled))
+        if is_first or wanted in self._compiled or settings.specializes() == "always":
             return None
         if wanted not in self._waiting and is_on_disk(self.kernel, wanted):
             return None
-        hotness = self._waiting.setdefault(wanted, Hotness(min(earlier)))
+        hotness = self._waiting.setdefault(wanted, Hotness())
         return None if hotness.is_hot else hotness
 
     def _size_words(self, launch: Launch) -> Iterator[int]:
