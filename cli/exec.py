@@ -6,14 +6,17 @@ import click
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("script", type=click.Path(exists=True), metavar="SCRIPT.py")
+@click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
+@click.argument("program", metavar="SCRIPT.py")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
-def command(script: str, args: tuple[str, ...]) -> None:
+def command(is_module: bool, program: str, args: tuple[str, ...]) -> None:
     """Run a Python script written for a GPU, unmodified.
 
     cuTile kernels, torch's `cuda` device and CuPy all go to the CPU, in child processes too.
     ARGS are the script's, and so is the exit status.
     """
-    from tilejit.gpu.hooks import exec_script
+    from tilejit.gpu.hooks import exec_python
 
-    exec_script(script, args)
+    if not is_module:
+        click.Path(exists=True).convert(program, None, click.get_current_context())
+    exec_python(["-m" if is_module else "--", program, *args])

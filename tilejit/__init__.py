@@ -54,5 +54,12 @@ def __getattr__(name: str) -> Any:
     return globals()[name]
 
 
+def load_ipython_extension(ipython: Any) -> None:
+    """`%load_ext tilejit` does for a notebook what `tilejit exec` does for a script."""
+    hooks = importlib.import_module("tilejit.gpu.hooks")
+    hooks.install()
+    hooks.pass_to_children()
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})

@@ -17,6 +17,7 @@ _LAUNCH_VARIABLES = [
 ]
 _THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (name.encode() for name in _LAUNCH_VARIABLES)
 _chosen_threads: int | None = None
+imitates_gpu = False  # under `tilejit exec`: then memory that is said to be a GPU's is the host's
 traces: tuple[Any, ...] = ()  # one for each `tilejit.trace` that is open; the last one records
 # For tests and benchmarks: a function from the Machine that launches compile for to another.
 machine_hook: Callable[[Any], Any] | None = None

@@ -397,14 +397,14 @@ class OnGpu:
 
 
 def test_a_gpu_array_without_a_driver_is_refused(monkeypatch):
-    monkeypatch.setattr(real_gpu, "has_driver", lambda: False)
+    monkeypatch.setattr(real_gpu, "has_cuda_driver", lambda: False)
     with pytest.raises(ValueError, match="argument 'x' is in GPU memory"):
         ct.launch(None, (1,), copy, (OnGpu(), X))
 
 
 def test_a_gpu_array_goes_to_the_original_launcher_and_compiler(monkeypatch):
     calls, args = [], (X, OnGpu())
-    monkeypatch.setattr(real_gpu, "has_driver", lambda: True)
+    monkeypatch.setattr(real_gpu, "has_cuda_driver", lambda: True)
     monkeypatch.setitem(real_gpu.originals, "_compile", lambda *_: "cubin")
     monkeypatch.setitem(
         real_gpu.originals,

@@ -1,8 +1,11 @@
 """`tilejit exec` and `pytest --tilejit`."""
 
+import importlib
 import os
 import subprocess
 import sys
+
+import pytest
 
 from tests.support import ROOT
 from tests.support.cutile import needs_torch, run_python
@@ -53,11 +56,60 @@ def test_child_processes_inherit_the_disguise(tmp_path):
     assert done.stdout == "[1, 2]\n[1, 2]\n3\n", done.stderr
 
 
-@needs_torch
-def test_a_suite_written_for_a_gpu_passes(tmp_path):
-    checks = ROOT / "tests" / "support" / "gpu_program_checks.py"
-    (tmp_path / "test_gpu.py").write_text(checks.read_text())
-    (tmp_path / "conftest.py").write_text("import torch\nassert torch.cuda.is_available()\n")
-    command = [sys.executable, "-m", "pytest", "--tilejit", "-q", "--tb=short"]
+def test_a_module_can_be_run(tmp_path):
+    (tmp_path / "tool.py").write_text("import cupy, sys; print(cupy.ones(1), sys.argv[1:])")
+    command = [sys.executable, *EXEC, "-m", "tool", "-m", "x"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout == "[1.] ['-m', 'x']\n", done.stderr
+
+
+def test_a_program_that_imports_the_backend_may_launch_on_the_host(tmp_path):
+    source = """
+        import cuda.tile as ct, numpy as np, tilejit.cpu
+
+        @ct.kernel
+        def put(out):
+            ct.scatter(out, 0, 7)
+
+        ct.launch(None, (1, 65536), put, (out := np.zeros(1, np.int32),))
+        print(out)
+    """
+    done = run_python(tmp_path, source, through=EXEC)
+    assert done.stdout == "[7]\n", done.stderr
+
+
+@needs_torch
+def test_a_notebook_loads_it_as_an_extension(tmp_path):
+    pytest.importorskip("IPython")
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        for cell in (
+            "import torch",
+            "%load_ext tilejit",
+            "import cuda.tile as ct\\n@ct.kernel\\ndef put(x):\\n    ct.scatter(x, 0, 7.0)",
+            "ct.launch(0, (1,), put, (x := torch.zeros(1).cuda(),)); print(x)",
+        ):
+            InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
+    """
+    done = run_python(tmp_path, source, IPYTHONDIR=str(tmp_path))
+    assert done.stdout == "tensor([7.], device='cuda:0')\n", done.stdout + done.stderr
+
+
+PROGRAMS = {
+    "numpy": ["cupy_arrays", "cuda_python"],
+    "torch": ["torch_tensors", "torch_operations", "torch_runtime"],
+    "jax": ["jax_calls"],
+}
+
+
+@pytest.mark.parametrize(("library", "names"), PROGRAMS.items(), ids=PROGRAMS)
+def test_a_suite_written_for_a_gpu_passes(library, names):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
+    files = [f"tests/support/gpu_programs/{name}.py" for name in names]
+    options = "--tilejit", "-q", "--tb=short", "-p", "no:cacheprovider"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *files], capture_output=True, text=True, cwd=ROOT
+    )
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr

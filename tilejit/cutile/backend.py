@@ -12,7 +12,7 @@ from tilejit.gpu import device
 _undo: list[Callable[[], None]] = []
 
 
-def _swap(name: str, old: Any, new: Any) -> None:
+def swap(name: str, old: Any, new: Any) -> None:
     """Each module of cuda.tile has its own copy of the names that it imports."""
     for module_name, module in list(sys.modules.items()):
         if f"{module_name}.".startswith("cuda.tile.") and vars(module).get(name) is old:
@@ -21,8 +21,8 @@ def _swap(name: str, old: Any, new: Any) -> None:
 
 def _replace_everywhere(home: Any, name: str, new: Any) -> None:
     old = real_gpu.originals[name] = getattr(home, name)
-    _swap(name, old, new)
-    _undo.append(lambda: _swap(name, new, old))
+    swap(name, old, new)
+    _undo.append(lambda: swap(name, new, old))
 
 
 def _replace(owner: Any, name: str, new: Any) -> None:

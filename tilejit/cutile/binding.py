@@ -14,11 +14,11 @@ import numpy as np
 
 from tilejit import limits
 from tilejit.cutile import signature as s
-from tilejit.cutile import versions
+from tilejit.cutile import strictness, versions
 from tilejit.cutile.versions import ArrayHint, Hint
 from tilejit.errors import LaunchError, counted, launch_error
 from tilejit.launch import Buffer, Grid
-from tilejit.runtime.arguments import parse_grid, view_array
+from tilejit.runtime.arguments import is_imitated, parse_grid, view_array
 from tilejit.runtime.dlpack import CUDA_DEVICES
 from tilejit.runtime.size_classes import ALIGNMENT, layout_of
 
@@ -39,6 +39,8 @@ def check_grid(grid: Any) -> Grid:
 def _is_on_gpu(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return False
+    if hasattr(value, "_tilejit_host"):
+        return True
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return not value.is_cpu and value.device.type == "cuda"
@@ -158,7 +160,7 @@ class Binding:
         self, array: Any, hint: ArrayHint, name: str, expected: str
     ) -> tuple[s.ArraySpec, Buffer, tuple[int, ...]]:
         """An array's spec, its memory, and its shape followed by its strides."""
-        if _is_on_gpu(array):
+        if (is_on_gpu := _is_on_gpu(array)) and not is_imitated(array):
             raise GpuArrayError(
                 f"{name} is in GPU memory, but there is no CUDA driver to launch the kernel with",
                 notes=["copy it to the CPU first"],
@@ -166,6 +168,8 @@ class Binding:
         found = view_array(array, name)
         if found is None:
             raise _unsupported(array, name, expected)
+        if strictness.is_strict() and not is_on_gpu:
+            raise strictness.refusal(ValueError, f"{name} is not on a CUDA device")
         buffer, dtype = found
         size, aligned = buffer.itemsize or 1, buffer.address % ALIGNMENT == 0
         strides = tuple([stride // size for stride in buffer.strides])

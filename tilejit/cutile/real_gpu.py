@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import contextvars
-import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from tilejit.cutile.binding import GpuArrayError
+from tilejit.system.libc import has_cuda_driver
 
 originals: dict[str, Any] = {}  # what the backend replaced, by name
 _handed_back = contextvars.ContextVar("tilejit_on_gpu", default=False)
-
-
-@functools.cache
-def has_driver() -> bool:
-    try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-    except (OSError, AttributeError):
-        return False
 
 
 def or_original(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +23,7 @@ def or_original(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
             try:
                 return ours(*args, **kwargs)
             except GpuArrayError:
-                if not has_driver():
+                if not has_cuda_driver():
                     raise
         token = _handed_back.set(True)
         try:

@@ -48,12 +48,16 @@ _ARRAY = _Reading(
     ("{x}.dtype", "{x}.shape", "{x}.strides", "{x}.flags.num", f"{{v}} % {ALIGNMENT}"),
     f"word_at(id({{x}}) + {_DATA_FIELD}).value",
 )
+_CUPY_ARRAY = _Reading(
+    tuple(each.replace("{x}", "{x}._tilejit_host") for each in _ARRAY.shared),
+    _ARRAY.value.replace("{x}", "{x}._tilejit_host"),
+)
 _TENSOR = _Reading(
     (
         "{x}.dtype",
         "{x}.shape",
         "{x}.stride()",
-        "{x}.is_cpu",
+        "{x}.is_cpu or {x}.is_cuda and 2",
         "{x}.is_neg()",
         f"{{v}} % {ALIGNMENT}",
     ),
@@ -75,6 +79,8 @@ def _reading(arg: Any, hint: Hint) -> _Reading | None:
         return _Reading((), "bits(float_bytes({x}))[0]")
     if isinstance(arg, np.ndarray) and sys.implementation.name == "cpython":
         return _ARRAY
+    if hasattr(kind, "__cuda_array_interface__") and hasattr(arg, "_tilejit_host"):
+        return _CUPY_ARRAY
     return _TENSOR if torch and kind in (torch.Tensor, torch.nn.Parameter) else None
 
 
@@ -125,7 +131,9 @@ class Profile(OrderedDict[tuple[Any, ...], Repeat]):
         super().__init__()
         starts = itertools.accumulate((len(r.shared) for r in readings), initial=1)
         pairs = zip(starts, readings, strict=False)
-        self._arrays = [(start, r is _TENSOR) for start, r in pairs if r in (_ARRAY, _TENSOR)]
+        self._arrays = [
+            (start, r is _TENSOR) for start, r in pairs if r in (_ARRAY, _CUPY_ARRAY, _TENSOR)
+        ]
         self._by_class = OrderedDict[tuple[Any, ...], Repeat]()
         self._resized = OrderedDict[tuple[int, ...], int]()  # how often each shape was launched
 

@@ -1,24 +1,80 @@
-"""The device, streams and events that the torch and CuPy disguises share.
-
-Work on the CPU is done by the time its call returns, so there is never anything to wait for.
-"""
+"""The one GPU that every library sees."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from tilejit import settings
 from tilejit.errors import UnsupportedError
+from tilejit.system.memory import physical_bytes
 
 NAME = "CPU (tilejit)"
 CAPABILITY = (10, 0)  # the oldest GPU that has every dtype
+CUDA_VERSION = 13010
+LARGEST_GRID = (1 << 31) - 1, 65535, 65535
 
 
 def processors() -> int:
     """Persistent kernels launch a block for each, and some halve the count."""
     return max(settings.num_threads(), 8)
+
+
+def attributes() -> dict[str, int]:
+    """By the names of CUDA's `cudaDevAttr`. The limits are those of the compute capability."""
+    sides = {"Grid": LARGEST_GRID, "Block": (1024, 1024, 64)}
+    return {
+        **{
+            f"Max{what}Dim{axis}": n
+            for what in sides
+            for axis, n in zip("XYZ", sides[what], strict=True)
+        },
+        "ComputeCapabilityMajor": CAPABILITY[0],
+        "ComputeCapabilityMinor": CAPABILITY[1],
+        "MultiProcessorCount": processors(),
+        "WarpSize": 32,
+        "MaxThreadsPerBlock": 1024,
+        "MaxThreadsPerMultiProcessor": 2048,
+        "MaxBlocksPerMultiprocessor": 32,
+        "MaxRegistersPerBlock": 65536,
+        "MaxRegistersPerMultiprocessor": 65536,
+        "MaxSharedMemoryPerBlock": 48 << 10,
+        "MaxSharedMemoryPerBlockOptin": 227 << 10,
+        "MaxSharedMemoryPerMultiprocessor": 228 << 10,
+        "TotalConstantMemory": 64 << 10,
+        "L2CacheSize": 1 << 20,
+        "ClockRate": 2_000_000,  # kHz
+        "MemoryClockRate": 2_000_000,
+        "GlobalMemoryBusWidth": 128,
+        **dict.fromkeys(("ConcurrentKernels", "UnifiedAddressing", "ManagedMemory"), 1),
+        **dict.fromkeys(("CanMapHostMemory", "MemoryPoolsSupported", "ClusterLaunch"), 1),
+        **dict.fromkeys(("Integrated", "IsMultiGpuBoard", "EccEnabled", "ComputeMode"), 0),
+        **dict.fromkeys(("PciBusId", "PciDeviceId", "PciDomainId"), 0),
+    }
+
+
+def properties() -> dict[str, Any]:
+    """By the names of CUDA's `cudaDeviceProp`."""
+    known = attributes()
+    renamed = {
+        "major": "ComputeCapabilityMajor",
+        "minor": "ComputeCapabilityMinor",
+        "regsPerBlock": "MaxRegistersPerBlock",
+        "regsPerMultiprocessor": "MaxRegistersPerMultiprocessor",
+        "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
+        "sharedMemPerBlockOptin": "MaxSharedMemoryPerBlockOptin",
+        "sharedMemPerMultiprocessor": "MaxSharedMemoryPerMultiprocessor",
+        "totalConstMem": "TotalConstantMemory",
+        "memoryBusWidth": "GlobalMemoryBusWidth",
+    }
+    return {
+        "name": NAME.encode(),
+        "totalGlobalMem": physical_bytes(),
+        "maxGridSize": LARGEST_GRID,
+        "maxThreadsDim": tuple(known[f"MaxBlockDim{axis}"] for axis in "XYZ"),
+        **{name[0].lower() + name[1:]: value for name, value in known.items()},
+        **{name: known[attribute] for name, attribute in renamed.items()},
+    }
 
 
 def check_index(index: int | None) -> None:
@@ -39,52 +95,3 @@ def refusal(what: str) -> Callable[..., NoReturn]:
         raise UnsupportedError(f"tilejit cannot imitate {what} on the CPU")
 
     return refuse
-
-
-class Scope:
-    """A `with` block that would choose a device or a stream."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def __enter__(self) -> Self:
-        return self
-
-    __exit__ = use = synchronize = nothing
-
-
-class Event:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._recorded: float | None = None
-
-    def record(self, stream: Any = None) -> None:
-        self._recorded = time.perf_counter()
-
-    def elapsed_time(self, end_event: Event) -> float:
-        """In milliseconds."""
-        if self._recorded is None or end_event._recorded is None:
-            raise ValueError("record both events before asking for the time between them")
-        return (end_event._recorded - self._recorded) * 1e3
-
-    done = True
-    query = always(True)
-    synchronize = wait = nothing
-
-
-class Stream(Scope):
-    cuda_stream = ptr = device_index = device_id = priority = 0
-    done = True
-    query = always(True)
-    is_capturing = always(False)
-    wait_stream = wait_event = nothing
-    begin_capture = refusal("CUDA graphs")
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
-
-    record = record_event
-
-
-DEFAULT_STREAM = Stream()

@@ -11,33 +11,45 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
+from tilejit import settings
+from tilejit.system.libc import has_cuda_driver
 from tilejit.system.process import become
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-# For each library, the module and the function that change it.
+# For each library, the function that changes it once it has been imported.
 _ADAPTERS = {
-    "cuda.tile": ("tilejit.cutile.backend", "enable"),
-    "torch": ("tilejit.gpu.torch_device", "install"),
+    "cuda.tile": "tilejit.cutile.imitation:install",
+    "cuda.tile.jax": "tilejit.cutile.xla:install",
+    "torch": "tilejit.gpu.pytorch:install",
 }
+# And for those that cannot work without a driver, the one that fills a module in their place.
+_STAND_INS = {
+    "cupy": "tilejit.gpu.cupy.functions:fill",
+    "cupyx": "tilejit.gpu.cupy.extras:fill",
+    "cuda.core": "tilejit.gpu.cuda_python.core:fill",
+    "cuda.bindings.driver": "tilejit.gpu.cuda_python.bindings:fill_driver",
+    "cuda.bindings.runtime": "tilejit.gpu.cuda_python.bindings:fill_runtime",
+}
+_PACKAGES = ("cuda", "cuda.bindings")  # which need not be installed
 
 
-def _adapt(library: str) -> None:
-    module, function = _ADAPTERS[library]
-    getattr(importlib.import_module(module), function)()
+def _call(target: str, *args: Any) -> None:
+    module, _, function = target.partition(":")
+    getattr(importlib.import_module(module), function)(*args)
 
 
 class _Finder:
-    """An import hook. It is also the loader of the CuPy that NumPy backs."""
+    """An import hook. It is also the loader of the stand-ins."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in _ADAPTERS and name != "cupy":
+        if name not in _ADAPTERS and name not in _STAND_INS and name not in _PACKAGES:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
-        if name == "cupy":
-            if spec and importlib.import_module("tilejit.cutile.real_gpu").has_driver():
+        if name not in _ADAPTERS:
+            if spec and (name in _PACKAGES or has_cuda_driver()):
                 return spec
             return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if spec and spec.origin and spec.loader:
@@ -48,23 +60,25 @@ class _Finder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        importlib.import_module("tilejit.gpu.cupy_on_numpy").fill(module)
+        if module.__name__ in _STAND_INS:
+            _call(_STAND_INS[module.__name__], module)
 
 
 def _run_and_adapt(run: Any, module: ModuleType) -> None:
     if module.__name__ == "cuda.tile":
-        importlib.import_module("tilejit.cutile.versions").make_importable()
+        _call("tilejit.cutile.versions:make_importable")
     run(module)
     if module.__name__ in _ADAPTERS:  # a loader may serve other modules too
-        _adapt(module.__name__)
+        _call(_ADAPTERS[module.__name__])
 
 
 @functools.cache
 def install() -> None:
+    settings.imitates_gpu = True
     sys.meta_path.insert(0, _Finder())
-    for library in _ADAPTERS:
+    for library, adapter in _ADAPTERS.items():
         if library in sys.modules:
-            _adapt(library)
+            _call(adapter)
 
 
 def pass_to_children() -> None:
@@ -73,7 +87,7 @@ def pass_to_children() -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, inherited]))
 
 
-def exec_script(script: str, args: Sequence[str]) -> NoReturn:
-    """Become `python script args`, so that argv, signals and the exit status are the script's."""
+def exec_python(args: Sequence[str]) -> NoReturn:
+    """Become `python args`, so that argv, signals and the exit status are the program's."""
     pass_to_children()
-    become([sys.executable, "--", script, *args])
+    become([sys.executable, *args])

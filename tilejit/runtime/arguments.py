@@ -8,17 +8,19 @@ import numbers
 import operator
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tilejit import limits
+from tilejit import limits, settings
 from tilejit.errors import launch_error
 from tilejit.ir import types as t
 from tilejit.ir.literals import floats
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function, Value
 from tilejit.launch import Buffer, Grid
+from tilejit.system.libc import has_cuda_driver
 
 _PACKED_F4 = "float4_e2m1fn_x2"
 _ALSO_ACCEPTED = {
@@ -60,6 +62,23 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def is_imitated(array: Any) -> bool:
+    """Whether, if it says that it is on a GPU, that is the one which `tilejit exec` imitates."""
+    torch = sys.modules.get("torch")
+    is_ours = hasattr(array, "_tilejit_host") or (torch and isinstance(array, torch.Tensor))
+    return settings.imitates_gpu and bool(is_ours or not has_cuda_driver())
+
+
+def _imitated_array(array: Any) -> Any:
+    """As one of NumPy's, if it is our CuPy's or has only `__cuda_array_interface__`."""
+    if not is_imitated(array):
+        return None
+    if hasattr(array, "__dlpack__") or not hasattr(array, "__cuda_array_interface__"):
+        return getattr(array, "_tilejit_host", None)
+    interface = {**array.__cuda_array_interface__, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
 def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
     """The memory of a NumPy array, torch tensor or DLPack producer, and its dtype's name."""
     torch = sys.modules.get("torch")
@@ -67,11 +86,13 @@ def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
         buffer, dtype = _view_tensor(array, name), str(array.dtype).removeprefix("torch.")
     else:
         if not isinstance(array, np.ndarray):
+            if (host := _imitated_array(array)) is not None:
+                return view_array(host, name)
             if not hasattr(array, "__dlpack__"):
                 return None
             from tilejit.runtime.dlpack import view_dlpack
 
-            return _checked(*view_dlpack(array, name))
+            return _checked(*view_dlpack(array, name, is_imitated(array)))
         if not array.dtype.isnative:
             fix = "convert it with x.astype(x.dtype.newbyteorder('='))"
             raise launch_error(ValueError, f"{name} is byte-swapped", notes=[fix])
@@ -82,7 +103,7 @@ def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
 
 
 def _view_tensor(tensor: Any, name: str) -> Buffer:
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or (settings.imitates_gpu and tensor.is_cuda)):
         message = f"{name} is on the {tensor.device} device, not the CPU"
         raise launch_error(ValueError, message, notes=["move it with .cpu()"])
     if str(tensor.layout) != "torch.strided" or tensor.is_nested or tensor.is_neg():

@@ -86,14 +86,14 @@ def _dtype_name(tensor: _Tensor) -> str:
     return _NAMED_KINDS.get(code, f"DLPack type {code}")
 
 
-def view_dlpack(array: Any, name: str) -> tuple[Buffer, str]:
+def view_dlpack(array: Any, name: str, gpu_is_host: bool) -> tuple[Buffer, str]:
     """The producer's memory and its dtype's name.
 
     The capsule is never marked as used, so it frees the export when the Buffer goes.
     """
     capsule = _export(array, name)
     tensor, flags = _open(capsule, name)
-    if tensor.device_type not in _HOST_DEVICES:
+    if tensor.device_type not in _HOST_DEVICES + CUDA_DEVICES * gpu_is_host:
         message = f"{name} is on DLPack device type {tensor.device_type}, not the CPU"
         raise launch_error(ValueError, message, notes=["copy it to the CPU first"])
     if flags & _COPIED:

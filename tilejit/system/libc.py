@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -33,3 +34,11 @@ def initialise_locks(mutex: int, condition: int) -> None:
     """At these addresses, for the native thread pool."""
     libc.pthread_mutex_init(ctypes.c_void_p(mutex), None)
     libc.pthread_cond_init(ctypes.c_void_p(condition), None)
+
+
+@functools.cache
+def has_cuda_driver() -> bool:
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except (OSError, AttributeError):
+        return False

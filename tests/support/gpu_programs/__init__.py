@@ -1,0 +1,1 @@
+"""Tests written as for a GPU, which tests/gpu runs under `pytest --tilejit`."""

@@ -1,0 +1,76 @@
+"""The device's memory: how much is in use, and what it holds before it is written."""
+
+from __future__ import annotations
+
+import ctypes
+
+from tilejit.system.memory import ZeroedMemory, physical_bytes
+
+_BLOCK = 512  # bytes: torch and CuPy both round up to it
+_LARGEST_MARKED = 1 << 30  # more would take real memory that a program may never touch
+FLOAT_MARKER, INTEGER_MARKER = 0xFF, 0x4D  # in each byte. The first is a NaN of every float type
+
+
+class Usage:
+    """One allocator's bytes, or its count of allocations."""
+
+    def __init__(self) -> None:
+        self.current = self.peak = self.allocated = 0
+
+    def statistics(self) -> dict[str, int]:
+        return {**vars(self), "freed": self.allocated - self.current}
+
+
+class Allocator:
+    def __init__(self) -> None:
+        self.bytes, self.count = Usage(), Usage()
+        _allocators.append(self)
+
+
+_allocators: list[Allocator] = []
+
+
+class Allocation:
+    """It counts for as long as it lives, so the memory's owner keeps it."""
+
+    __slots__ = ("_allocator", "_size")
+
+    def __init__(self, allocator: Allocator, size: int) -> None:
+        self._allocator, self._size = allocator, size + _BLOCK - 1 & -_BLOCK
+        for usage, more in (allocator.bytes, self._size), (allocator.count, 1):
+            usage.allocated += more
+            usage.current += more
+            if usage.current > usage.peak:
+                usage.peak = usage.current
+
+    def __del__(self) -> None:
+        self._allocator.bytes.current -= self._size
+        self._allocator.count.current -= 1
+
+
+def free_and_total() -> tuple[int, int]:
+    total = physical_bytes()
+    return max(0, total - sum(each.bytes.current for each in _allocators)), total
+
+
+def mark(address: int, size: int, marker: int) -> None:
+    """A GPU's new memory holds old values, so no program may count on zeros."""
+    if size <= _LARGEST_MARKED:
+        ctypes.memset(address, marker, size)
+
+
+def marker_for(kind: str) -> int:
+    """By the `kind` of a NumPy dtype."""
+    return {"i": INTEGER_MARKER, "u": INTEGER_MARKER, "b": 1}.get(kind, FLOAT_MARKER)
+
+
+class Block:
+    """Untyped memory, as `cudaMalloc` gives it. With no allocator, it is the host's."""
+
+    def __init__(self, size: int, allocator: Allocator | None) -> None:
+        if not 0 <= size <= physical_bytes():
+            raise MemoryError(f"out of memory allocating {size:,} bytes")
+        self._pages = ZeroedMemory(max(size, 1))
+        self.address, self.size = self._pages.address, size
+        self._allocation = allocator and Allocation(allocator, size)
+        mark(self.address, size, FLOAT_MARKER)
