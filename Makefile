@@ -9,7 +9,7 @@ TOO_OLD = tilejit needs Python 3.11 or later: name one with make PYTHON=python3.
 
 PACKAGES_demo = -e '.[cutile]'
 PACKAGES_test = -e '.[cutile,test]'
-PACKAGES_torch = -e '.[cutile,test,bench]' $(TORCH)
+PACKAGES_torch = -e '.[cutile,test,bench]' $(TORCH) ipython jax
 PACKAGES_lint = -e '.[lint]'
 PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
 

@@ -6,26 +6,23 @@ import ctypes
 from typing import Any
 
 HOST, DEVICE = 1, 2
-_DEVICE_TYPE, _TENSOR_IN_VERSIONED = 8, 32  # offsets in dlpack.h's structures
-_pointer, _is_valid = (
-    ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))
-    for name, result in (
-        ("PyCapsule_GetPointer", ctypes.c_size_t),
-        ("PyCapsule_IsValid", ctypes.c_int),
-    )
+_POINTER = object.__basicsize__ // 8  # CPython puts a capsule's pointer first
+_DEVICE_TYPE, _TENSOR_IN_VERSIONED = 2, 8  # in the 32-bit words of dlpack.h's structures
+# All of memory. Indexing it is five times quicker than ctypes, and each torch op does so thrice.
+_bytes = memoryview((ctypes.c_char * (1 << 60)).from_address(0)).cast("B")
+_pointers, _words = _bytes.cast("Q"), _bytes.cast("i")
+_is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
 )
-_int_at = ctypes.c_int32.from_address
 
 
-def relabel_unversioned(capsule: Any, side: int) -> Any:
-    _int_at(_pointer(capsule, b"dltensor") + _DEVICE_TYPE).value = side
+def relabel_unchecked(capsule: Any, side: int, start: int = 0) -> Any:
+    _words[(_pointers[(id(capsule) >> 3) + _POINTER] >> 2) + start + _DEVICE_TYPE] = side
     return capsule
 
 
 def relabel(capsule: Any, side: int) -> Any:
-    if not _is_valid(capsule, b"dltensor_versioned"):
-        return relabel_unversioned(capsule, side)
-    _int_at(
-        _pointer(capsule, b"dltensor_versioned") + _TENSOR_IN_VERSIONED + _DEVICE_TYPE
-    ).value = side
-    return capsule
+    for name, start in (b"dltensor", 0), (b"dltensor_versioned", _TENSOR_IN_VERSIONED):
+        if _is_valid(capsule, name):
+            return relabel_unchecked(capsule, side, start)
+    raise TypeError(f"{type(capsule).__name__} is no unused DLPack capsule")

@@ -11,19 +11,10 @@ _LARGEST_MARKED = 1 << 30  # more would take real memory that a program may neve
 FLOAT_MARKER, INTEGER_MARKER = 0xFF, 0x4D  # in each byte. The first is a NaN of every float type
 
 
-class Usage:
-    """One allocator's bytes, or its count of allocations."""
-
-    def __init__(self) -> None:
-        self.current = self.peak = self.allocated = 0
-
-    def statistics(self) -> dict[str, int]:
-        return {**vars(self), "freed": self.allocated - self.current}
-
-
 class Allocator:
     def __init__(self) -> None:
-        self.bytes, self.count = Usage(), Usage()
+        self.current = self.peak = self.freed = 0  # bytes
+        self.count = self.peak_count = self.freed_count = 0  # allocations
         _allocators.append(self)
 
 
@@ -36,21 +27,24 @@ class Allocation:
     __slots__ = ("_allocator", "_size")
 
     def __init__(self, allocator: Allocator, size: int) -> None:
-        self._allocator, self._size = allocator, size + _BLOCK - 1 & -_BLOCK
-        for usage, more in (allocator.bytes, self._size), (allocator.count, 1):
-            usage.allocated += more
-            usage.current += more
-            if usage.current > usage.peak:
-                usage.peak = usage.current
+        self._allocator = allocator
+        self._size = size = size + _BLOCK - 1 & -_BLOCK
+        allocator.current += size
+        allocator.count += 1
+        if allocator.current > allocator.peak:
+            allocator.peak, allocator.peak_count = allocator.current, allocator.count
 
     def __del__(self) -> None:
-        self._allocator.bytes.current -= self._size
-        self._allocator.count.current -= 1
+        allocator = self._allocator
+        allocator.current -= self._size
+        allocator.freed += self._size
+        allocator.count -= 1
+        allocator.freed_count += 1
 
 
 def free_and_total() -> tuple[int, int]:
     total = physical_bytes()
-    return max(0, total - sum(each.bytes.current for each in _allocators)), total
+    return max(0, total - sum(each.current for each in _allocators)), total
 
 
 def mark(address: int, size: int, marker: int) -> None:

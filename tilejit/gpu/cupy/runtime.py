@@ -124,7 +124,7 @@ def _allocate(size: int) -> MemoryPointer:
 
 def pool() -> SimpleNamespace:
     def used() -> int:
-        return allocator.bytes.current
+        return allocator.current
 
     empty = dict.fromkeys(("free_bytes", "n_free_blocks"), always(0))
     return SimpleNamespace(free_all_blocks=nothing, used_bytes=used, total_bytes=used, **empty)

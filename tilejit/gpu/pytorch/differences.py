@@ -54,6 +54,8 @@ def _product(name: str, first: int, kernel: Kernel, *args: Any, **kwargs: Any) -
         args = *args[:first], *map(_rounded_to_tf32, args[first : first + 2]), *args[first + 2 :]
     elif is_half and all(x.dtype is dtype for x in _tensors(args)):
         return kernel(*_widened(args), **kwargs).half()
+    if dtype.is_floating_point:
+        return kernel(*args, **kwargs)
     return _require_floats("addmm" if name == "mm" else name, first, kernel, *args, **kwargs)
 
 

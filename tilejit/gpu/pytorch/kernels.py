@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -33,8 +32,14 @@ _DESCRIPTIVE = frozenset(
 
 def _lazily(make: Callable[..., Any], *details: Any) -> Callable[..., Any]:
     """There are thousands, and a program uses a few."""
-    made = functools.cache(lambda: make(*details))
-    return lambda *args, **kwargs: made()(args, kwargs)
+    made: Any = None
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal made
+        made = made or make(*details).__call__
+        return made(args, kwargs)
+
+    return kernel
 
 
 def _as_on_the_host(name: str, key: str) -> Callable[..., Any]:

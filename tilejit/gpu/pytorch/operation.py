@@ -15,7 +15,7 @@ from tilejit.gpu.pytorch import capture, generators, sides
 from tilejit.gpu.pytorch.differences import DIFFERENCES
 from tilejit.gpu.pytorch.sides import CPU, adopted, mapped, on_host, tensors_in
 
-Tensor = torch.Tensor
+Tensor, Parameter = torch.Tensor, torch.nn.Parameter
 Arguments = tuple[list[Any], dict[str, Any]]
 _PLAIN = frozenset([int, float, bool, type(None), torch.dtype, torch.device, torch.layout])
 # The positions at which CUDA's kernels take whole tensors of the host. Any takes one of rank 0.
@@ -69,11 +69,22 @@ class Operation:
         self._compute = self._kernel(op, is_sparse)
 
     def _kernel(self, op: Any, is_sparse: bool) -> Callable[..., Any]:
+        overload = "generator" if op._overloadname == "default" else f"{op._overloadname}_generator"
+        if self._has_device and hasattr(op.overloadpacket, overload):
+            return functools.partial(
+                generators.draw, getattr(op.overloadpacket, overload)._op, "generator"
+            )
         # Not by a call of the operator, which the CPU's autocast and the profiler would see.
         plain = (
             op if is_sparse else functools.partial(op._handle.redispatch_boxed, sides.CPU_KERNEL)
         )
-        if "layout" in self._places or torch._C._should_allow_numbers_as_tensors(self.name):
+        if (
+            self.name in _EMPTY
+            and op._overloadname in ("default", "memory_format")
+            and "new" not in self.name
+        ):
+            plain = getattr(torch._C._VariableFunctions, self.name)  # it parses options sooner
+        elif "layout" in self._places or torch._C._should_allow_numbers_as_tensors(self.name):
             plain = op._op
         if not is_sparse and (
             difference := DIFFERENCES.get(str(op)[5:]) or DIFFERENCES.get(self.name)
@@ -85,6 +96,26 @@ class Operation:
         return plain
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The usual op gets through in this one function, for a model runs thousands of them."""
+        if self._written or graphs.capturing or (kwargs and not self._has_device):
+            return self._in_general(args, kwargs)
+        given = []
+        for value in args:
+            kind = type(value)
+            if (kind is Tensor or kind is Parameter) and value.is_cuda:
+                given.append(on_host(value))
+            elif (kind in _PLAIN and len(given) not in self._tensor_places) or (
+                kind is list and value and type(value[0]) is int
+            ):
+                given.append(value)
+            else:
+                return self._in_general(args, kwargs)
+        if self._has_device:
+            return self._make(given, kwargs)
+        result = self._compute(*given)
+        return adopted(result) if type(result) is Tensor else mapped(adopted, result)
+
+    def _in_general(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for place in self._tensor_places:
             if type(args[place]) in (int, float, bool, complex):
                 args = self._with_tensor_at(place, args)
@@ -113,24 +144,13 @@ class Operation:
         given, named = self._hosted(args, kwargs, on_host)
         if self._has_device:
             return self._make(given, named)
-        result = self._compute(*given, **named)
-        return adopted(result) if type(result) is Tensor else mapped(adopted, result)
+        return mapped(adopted, self._compute(*given, **named))
 
     def _hosted(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], move: Callable[[Any], Any]
     ) -> Arguments:
-        given = [*args]
-        for place, value in enumerate(args):
-            if type(value) is Tensor and value.is_cuda:
-                given[place] = move(value)
-            elif type(value) not in _PLAIN:
-                given[place] = self._moved(place, value, move)
-        named = (
-            {name: self._moved(name, value, move) for name, value in kwargs.items()}
-            if kwargs
-            else {}
-        )
-        return given, named
+        given = [self._moved(place, value, move) for place, value in enumerate(args)]
+        return given, {name: self._moved(name, value, move) for name, value in kwargs.items()}
 
     def _moved(self, place: int | str, value: Any, move: Callable[[Any], Any]) -> Any:
         if type(value) in _PLAIN:
@@ -152,15 +172,16 @@ class Operation:
         )
 
     def _make(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        device, pins = kwargs.get("device") or sides.GPU, kwargs.pop("pin_memory", None)
-        if device.type != "cuda":
-            result = self._compute(*args, **kwargs)
-            return sides.pinned(result) if pins or kwargs.get("non_blocking") else result
-        check_index(device.index)
+        device, pins = kwargs.pop("device", None) or sides.GPU, kwargs.pop("pin_memory", None)
+        if device != sides.GPU:
+            if device.type != "cuda":
+                result = self._compute(*args, **kwargs, device=device)
+                return sides.pinned(result) if pins or kwargs.get("non_blocking") else result
+            check_index(device.index)
         if pins:
             raise RuntimeError("Only dense CPU tensors can be pinned")
         try:
-            result = self._compute(*args, **kwargs | {"device": CPU})
+            result = self._compute(*args, **kwargs, device=CPU)
         except RuntimeError as error:
             if "allocate memory" not in str(error):
                 raise

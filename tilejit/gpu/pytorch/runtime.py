@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import uuid
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tilejit import settings
 from tilejit.gpu import device, graphs, memory, streams
 from tilejit.gpu.device import always, check_index, nothing, refusal
 from tilejit.gpu.pytorch.sides import GPU, allocator
@@ -124,7 +126,8 @@ def _set_stream(stream: Stream | None) -> None:
         Stream.current.stack[-1] = stream
 
 
-def _properties(index: int) -> SimpleNamespace:
+@functools.lru_cache(maxsize=1)  # TileGym asks at each launch
+def _properties(settings_now: Any) -> SimpleNamespace:
     known = device.attributes()
     return SimpleNamespace(
         name=device.NAME,
@@ -135,32 +138,32 @@ def _properties(index: int) -> SimpleNamespace:
     )
 
 
+def _usage(current: int = 0, peak: int = 0, freed: int = 0) -> dict[str, int]:
+    return {"current": current, "peak": peak, "allocated": current + freed, "freed": freed}
+
+
 def _statistics(index: int) -> dict[str, Any]:
     """Nothing is cached, so what is reserved is what is allocated."""
-    none = memory.Usage().statistics()
-    usages = [
-        (_COUNTS, allocator.count.statistics()),
-        (_SIZES, allocator.bytes.statistics()),
-        (_NONE, none),
-    ]
-    pools = {
-        name: {"all": found, "large_pool": found, "small_pool": none}
-        for names, found in usages
-        for name in names
+    usages = {
+        **dict.fromkeys(
+            _COUNTS, _usage(allocator.count, allocator.peak_count, allocator.freed_count)
+        ),
+        **dict.fromkeys(_SIZES, _usage(allocator.current, allocator.peak, allocator.freed)),
+        **dict.fromkeys(_NONE, _usage()),
     }
-    return (
-        pools
-        | dict.fromkeys(("oversize_allocations", "oversize_segments"), none)
-        | dict.fromkeys(_EVENTS, 0)
-    )
+    return {
+        **{name: {"all": x, "large_pool": x, "small_pool": _usage()} for name, x in usages.items()},
+        **dict.fromkeys(("oversize_allocations", "oversize_segments"), _usage()),
+        **dict.fromkeys(_EVENTS, 0),
+    }
 
 
-def _reset(field: str) -> Callable[[int], None]:
-    def reset(index: int) -> None:
-        for usage in (allocator.bytes, allocator.count):
-            setattr(usage, field, usage.current)
+def _reset_peak(index: int) -> None:
+    allocator.peak, allocator.peak_count = allocator.current, allocator.count
 
-    return reset
+
+def _reset_totals(index: int) -> None:
+    allocator.freed = allocator.freed_count = 0
 
 
 def _exchange(index: int) -> int:
@@ -193,8 +196,8 @@ def _patch_core() -> None:
         "_cuda_getCurrentRawStream": lambda index: current_stream().address,
         "_cuda_synchronize _accelerator_synchronizeDevice": streams.synchronize,
         "_cuda_memoryStats _accelerator_getDeviceStats": _statistics,
-        "_cuda_resetPeakMemoryStats _accelerator_resetPeakStats": _reset("peak"),
-        "_cuda_resetAccumulatedMemoryStats _accelerator_resetAccumulatedStats": _reset("allocated"),
+        "_cuda_resetPeakMemoryStats _accelerator_resetPeakStats": _reset_peak,
+        "_cuda_resetAccumulatedMemoryStats _accelerator_resetAccumulatedStats": _reset_totals,
         "_accelerator_getMemoryInfo": lambda index: memory.free_and_total(),
         "_accelerator_isAllocatorInitialized": always(True),
         "_cuda_getArchFlags": always("sm_{}{}".format(*device.CAPABILITY)),
@@ -239,7 +242,7 @@ def install() -> None:
         _cudart=_Runtime(),
         _exchange_device=_exchange,
         _maybe_exchange_device=_exchange,
-        _get_device_properties=_properties,
+        _get_device_properties=lambda index: _properties(settings.fingerprint()),
         is_available=always(True),
         device_count=always(1),
         current_stream=current_stream,

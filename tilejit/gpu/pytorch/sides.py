@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilejit.gpu import memory
-from tilejit.gpu.capsules import DEVICE, HOST, relabel_unversioned
+from tilejit.gpu.capsules import DEVICE, HOST, relabel_unchecked
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 Key = torch._C.DispatchKey
@@ -45,20 +45,21 @@ def _sparse(x: Any, move: Callable[[Any], Any], device: Any) -> Any:
 def on_host(x: Any) -> Any:
     if x.layout is not _STRIDED:
         return _sparse(x, on_host, CPU)
-    return _with_flags(_import(relabel_unversioned(_export(x), HOST)), x)
+    new = _import(relabel_unchecked(_export(x), HOST))
+    return _with_flags(new, x) if x.is_conj() or x.is_neg() else new
 
 
 def on_device(x: Any) -> Any:
-    if x.layout is not _STRIDED:
-        return _sparse(x, adopted, GPU)
-    return _with_flags(_import(relabel_unversioned(_export(x), DEVICE)), x)
+    return _with_flags(_import(relabel_unchecked(_export(x), DEVICE)), x)
 
 
 def adopted(x: Any) -> Any:
     """A new tensor's memory becomes the device's."""
-    if x.layout is _STRIDED and (size := x.untyped_storage().nbytes()):
-        x._allocation = memory.Allocation(allocator, size)
-    return on_device(x)
+    if x.layout is not _STRIDED:
+        return _sparse(x, adopted, GPU)
+    x._allocation = memory.Allocation(allocator, x.nbytes)
+    new = _import(relabel_unchecked(_export(x), DEVICE))
+    return _with_flags(new, x) if x.is_conj() else new
 
 
 def on_host_in(storages: dict[int, Any], x: Any) -> Any:
