@@ -27,6 +27,9 @@ class Buffer(NamedTuple):
     # A repeat may give it other sizes of the same class. Its shape, and then its strides in
     # elements, follow its pointer among the values.
     is_resizable: bool = False
+    before: int = (
+        0  # bytes below its elements that its pointer may reach, as a view's may in Triton
+    )
 
     @property
     def span(self) -> tuple[int, int]:
@@ -35,7 +38,7 @@ class Buffer(NamedTuple):
             return self.address, self.address
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         low, high = sum(n for n in reach if n < 0), sum(n for n in reach if n > 0)
-        return self.address + low, self.address + high + self.itemsize
+        return self.address + low - self.before, self.address + high + self.itemsize
 
 
 class Launch(NamedTuple):

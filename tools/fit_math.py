@@ -1,4 +1,4 @@
-"""Fit the polynomials and tables of the vector math, and write lowering/math/coefficients.py."""
+"""Fit the polynomials and tables of the vector math, and write the two coefficients.py."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import mpmath as mp
 import numpy as np
 
 OUTPUT = Path(__file__).parents[1] / "lowering" / "numerics" / "math" / "coefficients.py"
+TRITON_OUTPUT = Path(__file__).parents[1] / "tilejit" / "triton" / "translate" / "coefficients.py"
 PRECISION = {32: 24, 64: 53}
 Real = Any  # mpmath has no type annotations
 Function = Callable[[Real], Real]
@@ -159,8 +160,34 @@ def entries() -> Iterator[tuple[str, str, Any]]:
         tanh_tables())  # fmt: skip
 
 
+def triton_entries() -> Iterator[tuple[str, str, Any]]:
+    centre = 3.75
+
+    def scaled_erfc(mapped: Real) -> Real:
+        if mapped == 1:
+            return 1 / mp.sqrt(mp.pi)
+        x = centre * (1 + mapped) / (1 - mapped)
+        return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
+
+    def interpolated(f: Function, low: Real, high: Real, degree: int, bits: int) -> list[Real]:
+        return [rounded(c, PRECISION[bits]) for c in mp.chebyfit(f, [low, high], degree + 1)[::-1]]
+
+    def small(square: Real) -> Real:
+        return 2 / mp.sqrt(mp.pi) * mp.hyp1f1(0.5, 1.5, -square) - 1
+
+    yield "ERF", "erf(x) = x + x P(x**2), for |x| <= 1.", {
+        bits: interpolated(small, 0, 1, n, bits) for bits, n in ((32, 6), (64, 12))}  # fmt: skip
+    yield "LOG_ERFC_F32", "log(erfc(1 + r)) = P(r), for 0 <= r <= 3.", interpolated(
+        lambda r: mp.log(mp.erfc(1 + r)), 0, 3, 9, 32)  # fmt: skip
+    yield "ERFC_CENTRE", "The c below.", centre
+    yield "ERFC", "(x + 1/2) exp(x**2) erfc(x) = P((x - c) / (x + c)), for x >= 0.", interpolated(
+        scaled_erfc, -1, 1, 24, 64)  # fmt: skip
+
+
 def literal(value: Any, indent: str = "") -> str:
     inner = indent + "    "
+    if isinstance(value, float):
+        return repr(value)
     if isinstance(value, dict):
         lines = [f"{inner}{bits}: {literal(item, inner)}," for bits, item in value.items()]
         return "\n".join(["{", *lines, "}"])
@@ -177,10 +204,11 @@ def literal(value: Any, indent: str = "") -> str:
 
 def main() -> None:
     mp.mp.prec = 200
-    parts = ['"""Written by tools/fit_math.py. Polynomials start with their lowest power."""\n']
-    parts.append("# fmt: off")
-    parts += [f"# {comment}\n{name} = {literal(value)}\n" for name, comment, value in entries()]
-    OUTPUT.write_text("\n".join(parts))
+    for path, listed in (TRITON_OUTPUT, triton_entries), (OUTPUT, entries):
+        parts = ['"""Written by tools/fit_math.py. Polynomials start with their lowest power."""\n']
+        parts.append("# fmt: off")
+        parts += [f"# {comment}\n{name} = {literal(value)}\n" for name, comment, value in listed()]
+        path.write_text("\n".join(parts))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ import numpy as np
 
 from tilejit import limits
 from tilejit.cutile import signature as s
-from tilejit.cutile import strictness, versions
+from tilejit.cutile import versions
 from tilejit.cutile.versions import ArrayHint, Hint
 from tilejit.errors import LaunchError, counted, launch_error
+from tilejit.gpu import strictness
 from tilejit.launch import Buffer, Grid
 from tilejit.runtime.arguments import is_imitated, parse_grid, view_array
 from tilejit.runtime.dlpack import CUDA_DEVICES

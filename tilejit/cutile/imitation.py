@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tilejit.cutile import backend, launcher, strictness, versions
+from tilejit.cutile import backend, launcher, versions
 from tilejit.cutile.binding import check_grid
 from tilejit.errors import launch_error
-from tilejit.gpu import graphs
+from tilejit.gpu import graphs, strictness
 from tilejit.gpu.device import LARGEST_GRID, always
 from tilejit.gpu.streams import Stream
 from tilejit.ir.reader import load

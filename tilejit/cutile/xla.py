@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from tilejit.cutile import strictness, versions
-from tilejit.gpu import memory
+from tilejit.cutile import versions
+from tilejit.gpu import memory, strictness
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
 from tilejit.runtime.arguments import parse_grid

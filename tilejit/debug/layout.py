@@ -18,7 +18,7 @@ def _axes(buffer: Buffer) -> list[int]:
 
 def coordinates(buffer: Buffer, address: Array) -> list[Array]:
     """One index for each address. One in a gap gets that of the element before it."""
-    rest = (address - np.uint64(buffer.span[0])).astype(np.int64)
+    rest = (address - np.uint64(buffer.span[0] + buffer.before)).astype(np.int64)
     index = [np.zeros_like(rest)] * len(buffer.shape)
     for axis in _axes(buffer):
         stride, last = buffer.strides[axis], buffer.shape[axis] - 1

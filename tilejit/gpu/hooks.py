@@ -21,6 +21,7 @@ _ADAPTERS = {
     "cuda.tile": "tilejit.cutile.imitation:install",
     "cuda.tile.jax": "tilejit.cutile.xla:install",
     "torch": "tilejit.gpu.pytorch:install",
+    "triton": "tilejit.triton.driver:install",
 }
 # And for those that cannot work without a driver, the one that fills a module in their place.
 _STAND_INS = {
@@ -39,12 +40,15 @@ def _call(target: str, *args: Any) -> None:
 
 
 class _Finder:
-    """An import hook. It is also the loader of the stand-ins."""
+    """An import hook for these modules. It is also the loader of the stand-ins."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in _ADAPTERS and name not in _STAND_INS and name not in _PACKAGES:
+        if name not in self.names:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
@@ -72,13 +76,21 @@ def _run_and_adapt(run: Any, module: ModuleType) -> None:
         _call(_ADAPTERS[module.__name__])
 
 
-@functools.cache
+_finder = _Finder()
+
+
+def watch(*names: str) -> None:
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    new, _finder.names = set(names) - _finder.names, _finder.names.union(names)
+    for library, adapter in _ADAPTERS.items():
+        if library in new and library in sys.modules:
+            _call(adapter)
+
+
 def install() -> None:
     settings.imitates_gpu = True
-    sys.meta_path.insert(0, _Finder())
-    for library, adapter in _ADAPTERS.items():
-        if library in sys.modules:
-            _call(adapter)
+    watch(*_ADAPTERS, *_STAND_INS, *_PACKAGES)
 
 
 def pass_to_children() -> None:

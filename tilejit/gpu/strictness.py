@@ -37,9 +37,9 @@ def check_stream(stream: Any) -> None:
         )
 
 
-def check_sizes(grid: tuple[int, ...]) -> None:
+def check_sizes(grid: tuple[int, ...], kind: type[Exception] = ValueError) -> None:
     for axis, (size, most) in enumerate(zip(grid, LARGEST_GRID, strict=False)):
         if size > most:
-            raise refusal(ValueError, f"Grid[{axis}] is too big: max={most}, got={size}")
+            raise refusal(kind, f"Grid[{axis}] is too big: max={most}, got={size}")
     if 0 in grid:
         raise refusal(RuntimeError, f"the grid {grid} has no blocks")

@@ -1,0 +1,155 @@
+"""Launches one specialisation of a Triton kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tilejit import limits, settings
+from tilejit.errors import LaunchError, launch_error
+from tilejit.gpu import graphs, strictness
+from tilejit.ir import types as t
+from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function
+from tilejit.ir.tokens import in_program_order
+from tilejit.launch import Buffer, Launch
+from tilejit.runtime.arguments import parse_grid, scalar_bits
+from tilejit.runtime.kernel import Kernel
+from tilejit.runtime.size_classes import layout_of
+from tilejit.triton.arguments import (
+    Argument,
+    buffer_of,
+    flattened,
+    pointed_to,
+    tensor_of,
+    with_reach,
+)
+from tilejit.triton.translate.entry import Source, translate
+
+
+def _kernel_of(function: Function) -> Kernel:
+    module = Module(function.name, function.location.file)
+    module.functions.append(function)
+    return Kernel(module, None, None)
+
+
+def _bits(value: Any, element: t.Scalar, name: str) -> int:
+    if element is t.F32:
+        return ctypes.c_uint32.from_buffer(ctypes.c_float(value)).value
+    return (
+        scalar_bits(value, element, name) if element.is_float else int(value) % (1 << element.bits)
+    )
+
+
+class Launcher:
+    def __init__(self, source: Source, signature: Mapping[str, Any]) -> None:
+        self._source, self._signature = source, signature
+        self._plain = translate(source, {}, {})  # so that what cannot run is refused at once
+        self._elements = [value.element for value in self._plain.body.args]
+        self._kernels: dict[Any, Kernel] = {}
+        self._repeats = OrderedDict[Any, Callable[..., None]]()
+        self._makes_pointers = any(op.name == "int_to_ptr" for op in self._plain.body.walk())
+
+    def listing(self) -> str:
+        return str(_kernel_of(in_program_order(self._plain)).module)
+
+    def _flatten(self, given: Sequence[Any]) -> list[Argument]:
+        triples = zip(self._signature, self._signature.values(), given, strict=True)
+        return [each for triple in triples for each in flattened(*triple)]
+
+    def _buffer(self, argument: Argument, element: t.Pointer) -> Buffer:
+        name, value = f"argument '{argument.name}'", tensor_of(argument.value)
+        if strictness.is_strict() and getattr(value, "is_cpu", False) and not value.is_pinned():
+            raise strictness.refusal(
+                ValueError, f"{name} cannot be accessed from Triton (cpu tensor?)"
+            )
+        if not (buffer := buffer_of(name, 0 if value is None else value, element.pointee.bytes)):
+            raise launch_error(TypeError, f"{name} is {type(value).__name__}, expected a tensor")
+        return buffer
+
+    def bind(
+        self, grid: Any, given: Sequence[Any], has_tokens: bool = False
+    ) -> tuple[Kernel, Launch]:
+        """Only the race checks need tokens, which would hide the loops' forms from the passes."""
+        pairs = list(zip(self._flatten(given), self._elements, strict=True))
+        buffers = with_reach(
+            [self._buffer(each, type) for each, type in pairs if isinstance(type, t.Pointer)]
+        )
+        values, ranks, arrays = [], {}, iter(buffers)
+        for number, ((name, value, _), element) in enumerate(pairs):
+            if isinstance(element, t.Pointer):
+                buffer = next(arrays)
+                ranks[number] = len(buffer.shape)
+                values += [
+                    buffer.address,
+                    *buffer.shape,
+                    *(n // buffer.itemsize for n in buffer.strides),
+                ]
+            else:
+                values.append(_bits(value, element, f"argument '{name}'"))
+        fixed = {number: int(each.value) for number, (each, _) in enumerate(pairs) if each.is_fixed}
+        if (key := (*ranks.values(), *fixed.values(), has_tokens)) not in self._kernels:
+            function = translate(self._source, ranks, fixed)
+            self._kernels[key] = _kernel_of(in_program_order(function) if has_tokens else function)
+        numbers = [each.value for each, element in pairs if element is t.I64]
+        indirect = pointed_to(buffers, numbers) if self._makes_pointers else []
+        return self._kernels[key], self._kernels[key].make_launch(
+            parse_grid(grid), values, buffers, indirect
+        )
+
+    def _summary(self, given: Sequence[Any]) -> tuple[Any, list[int]] | None:
+        """What a repeat must share, and its values; if each tensor is the whole of its storage."""
+        key: list[Any] = [settings.fingerprint()]
+        values, torch = [], sys.modules.get("torch")
+        for (_, value, is_fixed), element in zip(self._flatten(given), self._elements, strict=True):
+            if isinstance(element, t.Scalar):
+                values.append(_bits(value, element, "an argument"))
+                key += [value] * is_fixed
+                continue
+            if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or value.is_neg():
+                return None
+            layout, storage = (
+                layout_of(value.shape, value.stride(), value.element_size(), 1),
+                value.untyped_storage(),
+            )
+            address = value.data_ptr()
+            if address != storage.data_ptr() or layout.reach != storage.nbytes() or not address:
+                return None
+            key += [layout.size_class, value.is_cpu, address % value.element_size()]
+            values += [address, *layout.words]
+        return tuple(key), values
+
+    def _prepare(self, grid: tuple[int, int, int], given: Sequence[Any]) -> Callable[[], None]:
+        summary = None if self._makes_pointers or graphs.capturing else self._summary(given)
+        if summary and (known := self._repeats.get(summary[0])):
+            return lambda: known(*grid, *summary[1])
+        try:
+            kernel, launch = self.bind(grid, given, has_tokens=settings.check() == "all")
+        except LaunchError as error:
+            error.location = error.location or self._plain.location
+            raise
+        if not (run := kernel.repeater(launch)):
+            return lambda: kernel.run(launch)
+        if summary:
+            self._repeats[summary[0]] = run
+            if len(self._repeats) > limits.REPEATS_KEPT:
+                self._repeats.popitem(last=False)
+        return lambda: run(*launch.grid, *launch.values)
+
+    def __call__(
+        self, x: int, y: int, z: int, stream: Any, function: Any, packed: Any, metadata: Any,
+        on_entry: Any, on_exit: Any, *given: Any,
+    ) -> None:  # fmt: skip
+        """Triton's interface."""
+        grid = int(x), int(y), int(z)
+        if on_entry:
+            on_entry(metadata)
+        if min(grid) > 0:
+            if strictness.is_strict():
+                strictness.check_sizes(grid, RuntimeError)
+            graphs.submit(self._prepare(grid, given))
+        if on_exit:
+            on_exit(metadata)

@@ -1,0 +1,1 @@
+"""From Triton IR to Tile IR. It imports nothing of Triton's."""
