@@ -1,5 +1,6 @@
 """The targets that are not a kernel against a peer: waits, scaling and memory."""
 
+import importlib.util
 import itertools
 import json
 import os
@@ -220,6 +221,24 @@ def avx2_matmul(threads: int, effort: Effort) -> Iterator[Verdict]:
         yield Verdict("2048³ f32 matmul with AVX2 alone on both sides", ratio, at_least=0.8)
 
 
+def triton_forms(threads: int, effort: Effort) -> Iterator[Verdict]:
+    if not importlib.util.find_spec("triton"):
+        return
+    from benchmarks.triton_forms import FORMS
+
+    module = sys.executable, "-m", "benchmarks.triton_forms"
+    interpreted = json.loads(_run(*module, TRITON_INTERPRET="1"))
+    for name, build in FORMS.items():
+        case = build()
+        case.ours()
+        case.check("cuTile", port := case.eager["cuTile"])
+        theirs, ours = race({"cuTile": Side(port), "Triton": Side(case.ours)}, effort).values()
+        what = f"Triton's {name}"
+        yield Verdict(f"{what}, cuTile's time over it", at_least=0.9, **_quotient(theirs, ours))
+        times = _quotient(interpreted[name], ours)
+        yield Verdict(f"{what}, TRITON_INTERPRET's time over it", at_least=100, **times)
+
+
 Probe = Callable[[int, Effort], Iterator[Verdict]]
 PROBES: dict[str, Probe] = {
     "first compile": first_compile,
@@ -232,6 +251,7 @@ PROBES: dict[str, Probe] = {
     "ten times the data": ten_times_the_data,
     "peak memory": peak_memory,
     "AVX2": avx2_matmul,
+    "Triton forms": triton_forms,
 }
 
 

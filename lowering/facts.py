@@ -79,11 +79,6 @@ class LaunchFacts(NamedTuple):
             return None
         assert isinstance(type, t.TensorView)
         buffer, numbers = self.launch.buffers[self.kernel.pointers[base]], iter(given)
-        # Only an array's own shape and strides, which follow its pointer, stay in a repeat.
-        first = self.kernel.parameters[base] + 1
-        own = self.kernel.function.body.args[first : first + 2 * len(buffer.shape)]
-        if self.repeats and not all(each in own or each.op for each in sizes):
-            return None
         shape, strides = (
             tuple(next(numbers) or 0 if size is None else size for size in sizes)
             for sizes in (type.shape, type.strides)
@@ -112,6 +107,8 @@ class LaunchFacts(NamedTuple):
             is_array = len(sizes) == len(own) and type.element.bytes == buffer.itemsize
             if buffer.is_resizable and not (is_array and all(map(self._follows, sizes, own))):
                 pinned.update(3 + place for place in own)
+            places = (kernel.parameters[each] for each in given if each in kernel.parameters)
+            pinned.update(3 + place for place in places if place not in own)
         return pinned
 
     def _follows(self, size: Value | int, place: int) -> bool:
@@ -208,14 +205,14 @@ class LaunchFacts(NamedTuple):
 
     def _few_rows(self) -> int:
         """A power of two that covers the rows of each K loop with a transposed B; 0 if many."""
-        heights, once = [], self._replace(repeats=False)  # a wrong guess only costs time
+        heights = []
         for product, _ in self.kernel.accumulators.values():
             if weights := load_along_depth(product, "rhs"):
                 load, axis = load_behind(product["lhs"], -2) or (None, None)
                 if load:
-                    heights.append(1 if axis is None else once.length(load, axis))
+                    heights.append(1 if axis is None else self.length(load, axis))
                 else:
-                    heights.append(once._gathered_rows(product["lhs"], weights))
+                    heights.append(self._gathered_rows(product["lhs"], weights))
         is_few = heights and all(0 < height <= FEW_ROWS for height in heights)
         return 1 << (max(heights) - 1).bit_length() if is_few else 0
 

@@ -74,7 +74,7 @@ class Coordinate(NamedTuple):
 
 class Dimension(NamedTuple):
     coordinate: Coordinate
-    size: Scalar
+    size: Scalar | None  # none if the mask sets no limit
     stride: Scalar
     is_signed: bool  # then the mask lets a negative coordinate through
 
@@ -94,13 +94,14 @@ def _coordinate(spread: Broadcasted) -> Coordinate | None:
 class Reader:
     """Raises Missed for any other pointers. Sizes and strides must be the launch's own."""
 
-    def __init__(self, parameters: Collection[Value], pointers: Value, mask: Value) -> None:
-        self._parameters = parameters
-        limits = list(self._limits(Broadcasted.of(mask)))
+    def __init__(self, parameters: Collection[Value], pointers: Value, mask: Value | None) -> None:
+        self._parameters, self._shape = parameters, pointers.shape
+        limits = list(self._limits(Broadcasted.of(mask))) if mask else []
         self._bounded = {coordinate for coordinate, *_ in limits}
         self.base, terms = self._address(Broadcasted.of(pointers))
         strides = dict(terms)
-        _expect(len(limits) == len(terms) == len(strides) and strides.keys() == self._bounded)
+        limits += [(each, None, True) for each in strides if each not in self._bounded]
+        _expect(len(limits) == len(terms) == len(strides) and strides.keys() >= self._bounded)
         self.dimensions = sorted(
             (Dimension(each, size, strides[each], signed) for each, size, signed in limits),
             key=lambda each: -1 if each.coordinate.axis is None else each.coordinate.axis,
@@ -108,11 +109,22 @@ class Reader:
         axes = [each.coordinate.axis for each in self.dimensions]
         _expect(tuple(axis for axis in axes if axis is not None) == long_axes(pointers.shape))
 
+    def _counts(self, coordinate: Coordinate) -> bool:
+        """Whether the mask limits it, or else the tile's size or the grid does."""
+        if coordinate in self._bounded:
+            return True
+        axis, start = coordinate
+        if any(axis == each.axis for each in self._bounded) and axis is not None:
+            return False
+        if isinstance(start, int):
+            return start == 0 and axis is not None
+        return bool(block_id_times(start, 1 if axis is None else self._shape[axis]))
+
     def _fixed(self, spread: Broadcasted) -> Scalar | None:
         found = spread.scalar()
         return found if isinstance(found, int) or found in self._parameters else None
 
-    def _limits(self, mask: Broadcasted) -> Iterator[tuple[Coordinate, Scalar, bool]]:
+    def _limits(self, mask: Broadcasted) -> Iterator[tuple[Coordinate, Scalar | None, bool]]:
         _expect(mask.name in ("andi", "cmpi"))
         (lhs, rhs), attrs = mask.operands(), mask.value.op.attrs if mask.value.op else {}
         if mask.name == "andi":
@@ -132,7 +144,7 @@ class Reader:
         return base, terms + self._terms(count)
 
     def _terms(self, count: Broadcasted) -> list[tuple[Coordinate, Scalar]]:
-        if (coordinate := _coordinate(count)) and coordinate in self._bounded:
+        if (coordinate := _coordinate(count)) and self._counts(coordinate):
             return [(coordinate, 1)]
         _expect(count.name in ("addi", "muli"))
         sides = count.operands()
@@ -140,7 +152,7 @@ class Reader:
             return self._terms(sides[0]) + self._terms(sides[1])
         for scaled, factor in (sides, sides[::-1]):
             coordinate, stride = _coordinate(scaled), self._fixed(factor)
-            if coordinate and coordinate in self._bounded and stride is not None:
+            if coordinate and self._counts(coordinate) and stride is not None:
                 return [(coordinate, stride)]
         raise Missed(None, _NOT_A_TILE)
 

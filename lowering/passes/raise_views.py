@@ -1,7 +1,8 @@
 """Rewrites gathers and scatters of whole tiles as accesses to views, which have more fast paths.
 
 The two agree if each view lies inside its array, spans under 2^31 elements and, if it is written,
-holds no element twice; and if no side of the grid is longer than `longest_side`.
+holds no element twice; if no side of the grid is longer than `longest_side`; and, along an axis
+that the mask does not limit, if the grid's tiles end within the array's own size.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from tilejit.ir.shapes import log2
 from tilejit.ir.walk import blocks_of
 from tilejit.lowering.analysis.delinearize import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.analysis.function import Analyzed
-from tilejit.lowering.facts import LaunchFacts
+from tilejit.lowering.analysis.scalars import has_plain_bounds
+from tilejit.lowering.facts import LaunchFacts, Words
 from tilejit.lowering.passes.base import Choice, Pass, guard_that
 from tilejit.lowering.remarks import Missed, require
 
@@ -39,6 +41,7 @@ class RaiseViews(Pass):
     def __init__(self, kernel: Analyzed) -> None:
         super().__init__(kernel)
         self.longest_side = 1 << 31
+        self.extents: set[tuple[int, int, int]] = set()  # grid's axis, tile size, word of the size
         self.views: dict[Op, bool] = {}  # each new `make_tensor_view`, and whether it is written
         if not kernel.named("load_ptr_tko", "store_ptr_tko"):
             return
@@ -53,7 +56,12 @@ class RaiseViews(Pass):
         self.require_any(self.views, "the kernel has no gather or scatter")
         facts.after(self.result(None)).require_plain(self.views)
         remarks = [(op, f"the pointers are a tile of {op.result.type}") for op in self.views]
-        return Choice(None, remarks, guard_that(lambda words: max(words[:3]) <= self.longest_side))
+        return Choice(None, remarks, guard_that(self.fits))
+
+    def fits(self, words: Words) -> bool:
+        return max(words[:3]) <= self.longest_side and all(
+            words[axis] * size <= words[place] < 1 << 31 for axis, size, place in self.extents
+        )
 
     def apply(self, params: None) -> Function:
         return remove_dead_ops(self.function)
@@ -68,15 +76,16 @@ class RaiseViews(Pass):
     def raise_access(self, new: Appender, op: Op) -> None:
         storing = op.name == "store_ptr_tko"
         data = op["value"] if storing else op.result
-        require(op.optional("mask"), op, "it has no mask to give the tensor's bounds")
         require(not synchronises(op), op, "it is ordered")
         require(data.tile.size > 1 and data.element.bits >= 8, op, "it moves too little")
         padding = None if storing else _padding(op)
-        reader = Reader(self.parameters, address_of(op), op["mask"])
+        reader = Reader(self.parameters, address_of(op), op.optional("mask"))
         axes = [each.coordinate.axis for each in reader.dimensions]
         tile = tuple(1 if axis is None else data.shape[axis] for axis in axes)
         index = [self.index(new, *pair) for pair in zip(reader.dimensions, tile, strict=True)]
-        tensor = _tensor(new, reader, data.element)
+        sizes, extents = self.sizes(reader, tile)
+        tensor = _tensor(new, reader, sizes, data.element)
+        self.extents |= extents
         self.views[tensor] = storing
         assert isinstance(tensor.result.type, t.TensorView)
         order = tuple(range(len(tile)))
@@ -93,6 +102,29 @@ class RaiseViews(Pass):
             _adopt(new.op("reshape", [], {"source": access.results[:1]}), data)
         _adopt(access, op.results[-1])
 
+    def sizes(
+        self, reader: Reader, tile: tuple[int, ...]
+    ) -> tuple[list[Scalar], set[tuple[int, int, int]]]:
+        """An array's shape follows its pointer. If not, the guard or the bounds refuse it."""
+        args, sizes, extents = self.function.body.args, list[Scalar](), set()
+        for place, (each, size) in enumerate(
+            zip(reader.dimensions, tile, strict=True), args.index(reader.base) + 1
+        ):
+            block_id = block_id_times(each.coordinate.start, size)
+            if each.size is not None or not (block_id and block_id.op):
+                sizes.append(size if each.size is None else each.size)
+                continue
+            is_size = place < len(args) and args[place].type == block_id.type
+            require(is_size, None, "nothing gives the tensor's size")
+            sizes.append(args[place])
+            extents.add((block_id.op.results.index(block_id), size, 3 + place))
+        return sizes, extents
+
+    def counts_up_from_zero(self, value: Value) -> bool:
+        if not (loop := self.loop_of_counter.get(value)) or not has_plain_bounds(loop):
+            return False
+        return constant_of(loop["lowerBound"]) == 0 and (constant_of(loop["step"]) or 0) > 0
+
     def index(self, new: Appender, dimension: Dimension, size: int) -> Value:
         """A tile that starts at a multiple of its size is wholly negative or not at all."""
         start = dimension.coordinate.start
@@ -102,7 +134,8 @@ class RaiseViews(Pass):
         if block_id := block_id_times(start, size):
             self.longest_side = min(self.longest_side, (1 << 31) // size)
             return block_id
-        require(not dimension.is_signed, None, "the mask lets a negative index through")
+        is_natural = not dimension.is_signed or self.counts_up_from_zero(start)
+        require(is_natural, None, "the mask lets a negative index through")
         if size == 1:
             return start
         require(self.is_multiple(start, size), None, _UNALIGNED)
@@ -123,12 +156,9 @@ class RaiseViews(Pass):
         return any(found) if name == "muli" else all(found)
 
 
-def _tensor(new: Appender, reader: Reader, element: t.Element) -> Op:
+def _tensor(new: Appender, reader: Reader, sizes: list[Scalar], element: t.Element) -> Op:
     assert isinstance(element, t.Scalar)
-    sides: list[list[Scalar]] = [
-        [each.size for each in reader.dimensions],
-        [each.stride for each in reader.dimensions],
-    ]
+    sides = [sizes, [each.stride for each in reader.dimensions]]
     shape, strides = (tuple(n if isinstance(n, int) else None for n in side) for side in sides)
     given = [[n for n in side if isinstance(n, Value)] for side in sides]
     kinds = {value.type for side in given for value in side}

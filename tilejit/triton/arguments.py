@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import math
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -87,6 +88,17 @@ def buffer_of(name: str, value: Any, itemsize: int) -> Buffer | None:
     return viewed and viewed[0]
 
 
+def as_rows(
+    shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """With the leading axes as one, if they are evenly spaced: a grid often runs along them all."""
+    if len(shape) < 3 or any(
+        strides[n] != strides[n + 1] * shape[n + 1] for n in range(len(shape) - 2)
+    ):
+        return shape, strides
+    return (math.prod(shape[:-1]), shape[-1]), strides[-2:]
+
+
 def with_reach(buffers: list[Buffer]) -> list[Buffer]:
     """A pointer may go anywhere in its tensor's storage, short of another argument's elements."""
     spans, found = [each.span for each in buffers], []
@@ -107,8 +119,9 @@ def with_reach(buffers: list[Buffer]) -> list[Buffer]:
                 strides=(size,),
                 before=buffer.address - start,
             )
-        is_nested = layout_of(buffer.shape, buffer.strides, size, size).is_resizable
-        found.append(buffer._replace(is_resizable=is_nested and not buffer.before))
+        shape, strides = as_rows(buffer.shape, buffer.strides)
+        is_resizable = layout_of(shape, strides, size, size).is_resizable and not buffer.before
+        found.append(buffer._replace(shape=shape, strides=strides, is_resizable=is_resizable))
     return found
 
 

@@ -21,6 +21,7 @@ from tilejit.runtime.kernel import Kernel
 from tilejit.runtime.size_classes import layout_of
 from tilejit.triton.arguments import (
     Argument,
+    as_rows,
     buffer_of,
     flattened,
     pointed_to,
@@ -28,6 +29,8 @@ from tilejit.triton.arguments import (
     with_reach,
 )
 from tilejit.triton.translate.entry import Source, translate
+
+_NARROW = 1 << 31
 
 
 def _kernel_of(function: Function) -> Kernel:
@@ -50,7 +53,7 @@ class Launcher:
         self._plain = translate(source, {}, {})  # so that what cannot run is refused at once
         self._elements = [value.element for value in self._plain.body.args]
         self._kernels: dict[Any, Kernel] = {}
-        self._repeats = OrderedDict[Any, Callable[..., None]]()
+        self._repeats = OrderedDict[Any, tuple[Callable[..., None], list[Any]]]()
         self._makes_pointers = any(op.name == "int_to_ptr" for op in self._plain.body.walk())
 
     def listing(self) -> str:
@@ -91,8 +94,10 @@ class Launcher:
             else:
                 values.append(_bits(value, element, f"argument '{name}'"))
         fixed = {number: int(each.value) for number, (each, _) in enumerate(pairs) if each.is_fixed}
-        if (key := (*ranks.values(), *fixed.values(), has_tokens)) not in self._kernels:
-            function = translate(self._source, ranks, fixed)
+        sizes = (n for each in buffers for n in (*each.shape, *each.strides))
+        index = t.I32 if all(0 <= n < _NARROW for n in sizes) else t.I64
+        if (key := (*ranks.values(), *fixed.values(), index, has_tokens)) not in self._kernels:
+            function = translate(self._source, ranks, fixed, index)
             self._kernels[key] = _kernel_of(in_program_order(function) if has_tokens else function)
         numbers = [each.value for each, element in pairs if element is t.I64]
         indirect = pointed_to(buffers, numbers) if self._makes_pointers else []
@@ -100,10 +105,13 @@ class Launcher:
             parse_grid(grid), values, buffers, indirect
         )
 
-    def _summary(self, given: Sequence[Any]) -> tuple[Any, list[int]] | None:
-        """What a repeat must share, and its values; if each tensor is the whole of its storage."""
+    def _summary(self, given: Sequence[Any]) -> tuple[Any, list[int], list[bool]] | None:
+        """What a repeat must share; its values, less views' sizes; and which tensors are views.
+
+        A tensor that is its whole storage may change size. For a view, `bind` finds the reach.
+        """
         key: list[Any] = [settings.fingerprint()]
-        values, torch = [], sys.modules.get("torch")
+        values, views, storages, torch = [], [], dict[int, int](), sys.modules.get("torch")
         for (_, value, is_fixed), element in zip(self._flatten(given), self._elements, strict=True):
             if isinstance(element, t.Scalar):
                 values.append(_bits(value, element, "an argument"))
@@ -111,21 +119,27 @@ class Launcher:
                 continue
             if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or value.is_neg():
                 return None
-            layout, storage = (
-                layout_of(value.shape, value.stride(), value.element_size(), 1),
-                value.untyped_storage(),
-            )
-            address = value.data_ptr()
-            if address != storage.data_ptr() or layout.reach != storage.nbytes() or not address:
-                return None
-            key += [layout.size_class, value.is_cpu, address % value.element_size()]
-            values += [address, *layout.words]
-        return tuple(key), values
+            shape, strides, size = value.shape, value.stride(), value.element_size()
+            layout, storage = layout_of(*as_rows(shape, strides), size, 1), value.untyped_storage()
+            address, start, length = value.data_ptr(), storage.data_ptr(), storage.nbytes()
+            key += value.is_cpu, address % size, storages.setdefault(start, len(storages))
+            if address == start and 0 < layout.reach == length < _NARROW and layout.is_resizable:
+                key += layout.size_class, max(layout.words, default=0) * size < _NARROW
+                values += address, *layout.words
+                views.append(False)
+            else:
+                key += shape, strides, address - start, length
+                values.append(address)
+                views.append(True)
+        return tuple(key), values, views
 
     def _prepare(self, grid: tuple[int, int, int], given: Sequence[Any]) -> Callable[[], None]:
         summary = None if self._makes_pointers or graphs.capturing else self._summary(given)
         if summary and (known := self._repeats.get(summary[0])):
-            return lambda: known(*grid, *summary[1])
+            (repeat, sizes), values = known, summary[1]
+            for place, words in sizes:
+                values[place:place] = words
+            return lambda: repeat(*grid, *values)
         try:
             kernel, launch = self.bind(grid, given, has_tokens=settings.check() == "all")
         except LaunchError as error:
@@ -134,7 +148,17 @@ class Launcher:
         if not (run := kernel.repeater(launch)):
             return lambda: kernel.run(launch)
         if summary:
-            self._repeats[summary[0]] = run
+            args = enumerate(kernel.function.body.args, 1)
+            places = [place for place, arg in args if isinstance(arg.element, t.Pointer)]
+            arrays = zip(places, launch.buffers, summary[2], strict=False)
+            self._repeats[summary[0]] = (
+                run,
+                [
+                    (place, launch.values[place : place + 2 * len(buffer.shape)])
+                    for place, buffer, is_view in arrays
+                    if is_view
+                ],
+            )
             if len(self._repeats) > limits.REPEATS_KEPT:
                 self._repeats.popitem(last=False)
         return lambda: run(*launch.grid, *launch.values)

@@ -16,7 +16,7 @@ from tilejit.triton.translate.tiles import Tile
 
 _SIGNED, _UNSIGNED = {"signedness": "signed"}, {"signedness": "unsigned"}
 _NAMESAKES = "addf subf mulf divf remf negf addi subi andi ori xori shli"
-_MATH = "absf absi ceil floor cos sin exp exp2 log log2 rsqrt sqrt fma"
+_MATH = "absi ceil floor cos sin exp exp2 log log2 rsqrt sqrt fma"
 _ELEMENTWISE: dict[str, tuple[str, dict[str, Any]]] = {
     **{f"arith.{name}": (name, {}) for name in _NAMESAKES.split()},
     **{f"math.{name}": (name, {}) for name in _MATH.split()},
@@ -32,22 +32,8 @@ _ELEMENTWISE: dict[str, tuple[str, dict[str, Any]]] = {
 # In the order of MLIR's enums. A `u` is for unsigned or unordered.
 _INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = (
-    "no",
-    "eq",
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "ne",
-    "ord",
-    "ueq",
-    "ugt",
-    "uge",
-    "ult",
-    "ule",
-    "une",
-    "uno",
-)
+    "no", "eq", "gt", "ge", "lt", "le", "ne", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno"
+)  # fmt: skip
 
 
 def _elementwise(name: str, attrs: dict[str, Any]) -> Callable[..., Tile]:
@@ -88,6 +74,12 @@ def _poison(b: Translator, node: Node) -> Tile:
 def _multiply(b: Translator, node: Node, x: Tile, y: Tile) -> Tile:
     """A descriptor's last stride is 1 only once it is bound, after Triton has simplified."""
     return x if y.known == 1 else x * y
+
+
+@translates("math.absf")
+def _abs(b: Translator, node: Node, x: Tile) -> Tile:
+    """Tile IR has no arithmetic on 8-bit floats."""
+    return abs(x) if x.element.bits > 8 else (x.as_int() & 127).cast("bitcast", x.element)
 
 
 @translates("arith.cmpi", "arith.cmpf")

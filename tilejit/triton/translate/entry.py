@@ -45,10 +45,12 @@ def _fuse_multiply_adds(function: Function) -> None:
                 op.name, op.operands = "fma", {**product.op.operands, "acc": [term]}
 
 
-def translate(source: Source, ranks: Mapping[int, int], fixed: Mapping[int, int]) -> Function:
+def translate(
+    source: Source, ranks: Mapping[int, int], fixed: Mapping[int, int], index: t.Scalar = t.I32
+) -> Function:
     """It has no tokens. Both mappings are by the position of a parameter of Triton's.
 
-    A pointer is followed by its array's shape and strides, which only the bounds checks use.
+    A pointer is followed by its array's shape and strides, of the type `index`, as in cuTile.
     The `fixed` parameters are constants.
     """
     functions = parse_functions(source.text)
@@ -63,7 +65,7 @@ def translate(source: Source, ranks: Mapping[int, int], fixed: Mapping[int, int]
             for what in ("size", "stride")
             for axis in range(ranks.get(number, 0))
         ]
-        b.block.args += [value, *(Value(t.TileType((), t.I64), each) for each in sizes)]
+        b.block.args += [value, *(Value(t.TileType((), index), each) for each in sizes)]
         args.append(b.constant(fixed[number], value.element) if number in fixed else Tile(b, value))
     control.run_region(b, entry.regions[0], args, is_entry=True)
     b.op("return", [])
