@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import cuda.tile as ct
 import torch
 from triton import cdiv
 
@@ -12,9 +13,9 @@ import tilejit.cpu  # noqa: F401
 from benchmarks import triton_kernels as kernels
 from benchmarks.timing import seconds
 from benchmarks.workload import Call, Case, outputs, power_of_two
+from benchmarks.workloads.rows import layer_norm_gather
 from examples.flash_attention import flash_attention
 from examples.gemm import gemm
-from examples.layer_norm import layer_norm
 from examples.softmax import softmax
 
 
@@ -35,7 +36,8 @@ def _layer_norm(rows: int, length: int) -> Case:
     )
     args = *inputs, out, length, length, 1e-5, power_of_two(length)
     ours = partial(kernels.layer_norm[rows,], *args)
-    return _case(ours, out, partial(layer_norm, *inputs, theirs), theirs)
+    port = partial(ct.launch, None, (rows,), layer_norm_gather, (*inputs, theirs, *args[-2:]))
+    return _case(ours, out, port, theirs)
 
 
 def _matmul(m: int, n: int, k: int) -> Case:

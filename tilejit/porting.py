@@ -1,4 +1,4 @@
-"""`tilejit.diff`, which takes cuTile kernels as well as Tile IR."""
+"""`tilejit.diff`, which takes cuTile and Triton kernels as well as Tile IR."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ class _Given(NamedTuple):
     subject: Subject
     arguments: Arguments | None = None
     engine: str | None = None
-    names: Mapping[str, str] = {}  # from a cuTile kernel's arrays to their Tile IR parameters
+    names: Mapping[str, str] = {}  # from the source's arrays to their Tile IR parameters
+    is_triton: bool = False
 
 
 def _split(side: Any, label: str) -> tuple[Any, Sequence[Any] | None]:
@@ -34,22 +35,44 @@ def _split(side: Any, label: str) -> tuple[Any, Sequence[Any] | None]:
     return side[0], side[1]
 
 
-def _from_cutile(kernel: Any, args: Sequence[Any] | None, label: str) -> _Given:
-    if not any(cls.__module__.startswith("cuda.tile") for cls in type(kernel).__mro__):
-        expected = "a path, a module, a compiled kernel or a cuTile kernel"
+def _from_python(kernel: Any, args: Sequence[Any] | None, label: str) -> _Given:
+    homes = tuple(cls.__module__ for cls in type(kernel).__mro__)
+    is_triton = any(home.startswith("triton.") for home in homes)
+    if not is_triton and not any(home.startswith("cuda.tile") for home in homes):
+        expected = "a path, a module, a compiled kernel or a cuTile or Triton kernel"
         raise launch_error(TypeError, f"{label} is {type(kernel).__name__}, expected {expected}")
     if args is None:
-        message = f"{label} is a cuTile kernel, which compiles only for given arguments"
+        language = "Triton" if is_triton else "cuTile"
+        message = f"{label} is a {language} kernel, which compiles only for given arguments"
         raise launch_error(TypeError, message, notes=["pass (kernel, (arguments...))"])
-    from tilejit.cutile.frontend import bind_kernel
+    if is_triton:
+        from tilejit.triton import driver
 
-    compiled, values, buffers, indirect = bind_kernel(kernel, args)
+        compiled, launch = driver.bind_kernel(kernel, args)
+        arguments = Arguments(
+            launch.values, launch.buffers[: len(compiled.effects.pointer_parameters)]
+        )
+    else:
+        from tilejit.cutile import frontend
+
+        compiled, values, buffers, indirect = frontend.bind_kernel(kernel, args)
+        arguments = Arguments(values, buffers, indirect)
     names = {
         found[1]: parameter.name
-        for parameter, buffer in zip(compiled.effects.pointer_parameters, buffers, strict=True)
+        for parameter, buffer in zip(
+            compiled.effects.pointer_parameters, arguments.buffers, strict=True
+        )
         if (found := re.search(r"'(\w+)'$", buffer.name))
     }
-    return _Given(Subject(compiled.module), Arguments(values, buffers, indirect), None, names)
+    return _Given(Subject(compiled.module), arguments, None, names, is_triton)
+
+
+def _arrays_by_name(ours: _Given, theirs: _Given) -> dict[str, str]:
+    """Triton's scalars stand among its arrays, so positions say nothing. The rest go in order."""
+    stems = {name.lower().removesuffix("_ptr"): name for name in ours.names}
+    pairs = {name: stems.get(name.lower().removesuffix("_ptr")) for name in theirs.names}
+    found = {name: partner for name, partner in pairs.items() if partner}
+    return found or dict(zip(theirs.names, ours.names, strict=False))
 
 
 def _read(
@@ -62,7 +85,7 @@ def _read(
             return _Given(Subject(side))
         side = compile(side)
     if not isinstance(side, Kernel):
-        return _from_cutile(side, others if args is None else args, label)
+        return _from_python(side, others if args is None else args, label)
     arguments = None if args is None else Arguments(*bind(side.function, args))
     return _Given(Subject(side.module, side.function.name), arguments, side.engine)
 
@@ -81,9 +104,9 @@ def diff(
 ) -> Comparison:
     """Compare the port `b` with the reference `a`. The result has `verdict` and `to_json()`.
 
-    Each side is a path, a module, a kernel from `tilejit.compile` or a cuTile kernel, alone or as
-    `(kernel, arguments)`. A side without arguments takes the other's. `mapping` pairs parameters
-    of `b` with those of `a`, or with numbers. `overlap=False` says that no two arrays overlap.
+    Each side is a path, a module, a kernel from `tilejit.compile` or a cuTile or Triton kernel,
+    alone or as `(kernel, arguments)`. A side without arguments takes the other's. `mapping` pairs
+    parameters of `b` with those of `a`, or with numbers. `overlap=False`: no two arrays overlap.
     With `run`, both are launched on copies of the arguments, and the verdict follows the results.
     """
     if not isinstance(mapping, Mapping | None):
@@ -100,6 +123,8 @@ def diff(
             given.subject._replace(run=Run(sizes, given.arguments, given.engine))
             for given, sizes in zip((ours, theirs), grids, strict=True)
         ]
+    if not mapping and (ours.is_triton or theirs.is_triton):
+        mapping = _arrays_by_name(ours, theirs)
     mapping = {
         theirs.names.get(name, name): ours.names.get(to, to) if isinstance(to, str) else to
         for name, to in (mapping or {}).items()

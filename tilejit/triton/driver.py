@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,7 @@ from triton.backends.driver import DriverBase
 from triton.runtime.autotuner import Autotuner
 
 from tilejit import settings
+from tilejit.errors import launch_error
 from tilejit.gpu import device, streams
 from tilejit.gpu.device import always, nothing, refusal
 from tilejit.system.libc import has_cuda_driver
@@ -103,19 +105,25 @@ def _tune_as_set(bench: Callable[..., Any]) -> Callable[..., Any]:
     return time_one
 
 
-def _beside_a_gpu(run: Callable[..., Any], ours: Driver) -> Callable[..., Any]:
+@contextlib.contextmanager
+def _on_the_cpu() -> Iterator[None]:
+    theirs = triton.runtime.driver._active
+    triton.runtime.driver.set_active(theirs if isinstance(theirs, Driver) else Driver(-1))
+    try:
+        yield
+    finally:
+        triton.runtime.driver.set_active(theirs)
+
+
+def _beside_a_gpu(run: Callable[..., Any]) -> Callable[..., Any]:
     """Only a launch on the CPU's tensors is ours."""
 
     def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
         tensors = (getattr(each, "base", each) for each in (*args, *kwargs.values()))
         if not any(getattr(each, "is_cpu", False) and not each.is_pinned() for each in tensors):
             return run(self, *args, **kwargs)
-        theirs = triton.runtime.driver._active
-        triton.runtime.driver.set_active(ours)
-        try:
+        with _on_the_cpu():
             return run(self, *args, **kwargs)
-        finally:
-            triton.runtime.driver.set_active(theirs)
 
     return choose
 
@@ -127,4 +135,19 @@ def install() -> None:
     if settings.imitates_gpu or not has_cuda_driver():
         triton.runtime.driver._default = triton.runtime.driver._active = Driver(0)
     else:
-        triton.JITFunction.run = _beside_a_gpu(triton.JITFunction.run, Driver(-1))
+        triton.JITFunction.run = _beside_a_gpu(triton.JITFunction.run)
+
+
+def bind_kernel(kernel: Any, args: Sequence[Any]) -> Any:
+    """Its Tile IR for these arguments, and a launch of one block, which nothing runs."""
+    if not isinstance(kernel, triton.JITFunction):
+        notes = ["pass its `fn`, with the constants that it would choose among the arguments"]
+        raise launch_error(TypeError, f"{type(kernel).__name__} wraps a kernel", notes=notes)
+    install()
+    try:
+        (bound := kernel.signature.bind(*args)).apply_defaults()
+    except TypeError as error:
+        raise launch_error(TypeError, f"{kernel.__name__}: {error}") from None
+    with _on_the_cpu():
+        compiled = kernel.run(*args, grid=(1,), warmup=True)
+    return compiled.run.bind(1, [*bound.arguments.values()], has_tokens=True, reaches=False)

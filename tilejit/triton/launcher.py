@@ -36,6 +36,7 @@ _NARROW = 1 << 31
 def _kernel_of(function: Function) -> Kernel:
     module = Module(function.name, function.location.file)
     module.functions.append(function)
+    module.source = module.text(locations=True)
     return Kernel(module, None, None)
 
 
@@ -74,13 +75,12 @@ class Launcher:
         return buffer
 
     def bind(
-        self, grid: Any, given: Sequence[Any], has_tokens: bool = False
+        self, grid: Any, given: Sequence[Any], has_tokens: bool, reaches: bool = True
     ) -> tuple[Kernel, Launch]:
         """Only the race checks need tokens, which would hide the loops' forms from the passes."""
         pairs = list(zip(self._flatten(given), self._elements, strict=True))
-        buffers = with_reach(
-            [self._buffer(each, type) for each, type in pairs if isinstance(type, t.Pointer)]
-        )
+        buffers = [self._buffer(each, type) for each, type in pairs if isinstance(type, t.Pointer)]
+        buffers = with_reach(buffers) if reaches else buffers
         values, ranks, arrays = [], {}, iter(buffers)
         for number, ((name, value, _), element) in enumerate(pairs):
             if isinstance(element, t.Pointer):

@@ -11,6 +11,7 @@ from tilejit.triton.translate.tiles import Tile
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 _ROOT_HALF_ERROR = -4.833646656726457e-17  # what f64 leaves out of it
+_PI_ERROR = 1.2246467991473532e-16
 _STIRLING_FROM = 12
 _STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156
 
@@ -104,18 +105,24 @@ def _erfc_inverse(y: Tile) -> Tile:
 def _half_turns(x: Tile, is_cosine: bool) -> Tile:
     """sin(pi x) or cos(pi x), which is exactly 0 where it should be."""
     quarters = nearest(2 * (rest := x.apply("remf", 2)))
-    angle, quadrant = (rest - 0.5 * quarters) * math.pi, quarters.to(t.I32) + int(is_cosine)
+    rest, quadrant = rest - 0.5 * quarters, quarters.to(t.I32) + int(is_cosine)
+    angle = rest.apply("fma", math.pi, rest * _PI_ERROR)
     size = (quadrant & 1).eq(0).select(angle.apply("sin"), angle.apply("cos"))
     return (quadrant & 2).eq(0).select(size, 0 - size)
 
 
 def _raised(x: Tile) -> tuple[Tile, Tile, Tile]:
     """An x + n that suits Stirling's series, gamma(x + n) / gamma(x), and that series."""
-    product = x.like(1)
-    for _ in range(_STIRLING_FROM):
-        is_low = x < _STIRLING_FROM
-        product, x = is_low.select(product * x, product), is_low.select(x + 1, x)
-    return x, product, _polynomial(1 / (x * x), _STIRLING) / x
+    product, steps = x.like(1), x.like(0)
+    for step in range(_STIRLING_FROM):
+        is_low = x + step < _STIRLING_FROM
+        product, steps = (
+            is_low.select(product * (x + step), product),
+            is_low.select(step + 1, steps),
+        )
+    raised = x + steps
+    lost = (x - (raised - steps)) * math.log(_STIRLING_FROM)  # times the slope of log(gamma)
+    return raised, product, _polynomial(1 / (raised * raised), _STIRLING) / raised + lost
 
 
 def _log_gamma(x: Tile) -> Tile:
