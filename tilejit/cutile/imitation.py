@@ -10,7 +10,7 @@ from typing import Any
 from tilejit.cutile import backend, launcher, versions
 from tilejit.cutile.binding import check_grid
 from tilejit.errors import launch_error
-from tilejit.gpu import graphs, strictness
+from tilejit.gpu import graphs, profiling, strictness
 from tilejit.gpu.device import LARGEST_GRID, always
 from tilejit.gpu.streams import Stream
 from tilejit.ir.reader import load
@@ -33,6 +33,10 @@ def launch(stream: Any, grid: Any, kernel: Any, kernel_args: Any, /, **options: 
             strictness.check_sizes(check_grid(grid))
     if graphs.capturing:
         _capture(grid, kernel, kernel_args)
+    elif profiling.record:
+        name = getattr(getattr(kernel, "_pyfunc", None), "__name__", "kernel")
+        with profiling.record(profiling.PREFIX + name):
+            launcher.launch(stream, grid, kernel, kernel_args, **options)
     else:
         launcher.launch(stream, grid, kernel, kernel_args, **options)
 

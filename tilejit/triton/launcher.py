@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
 from collections import OrderedDict
@@ -10,7 +11,7 @@ from typing import Any
 
 from tilejit import limits, settings
 from tilejit.errors import LaunchError, launch_error
-from tilejit.gpu import graphs, strictness
+from tilejit.gpu import graphs, profiling, strictness
 from tilejit.ir import types as t
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
@@ -174,6 +175,8 @@ class Launcher:
         if min(grid) > 0:
             if strictness.is_strict():
                 strictness.check_sizes(grid, RuntimeError)
-            graphs.submit(self._prepare(grid, given))
+            work = self._prepare(grid, given)
+            with (profiling.record or contextlib.nullcontext)(profiling.PREFIX + self._source.name):
+                graphs.submit(work)
         if on_exit:
             on_exit(metadata)

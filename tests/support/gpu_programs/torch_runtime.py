@@ -94,6 +94,15 @@ def test_compile_profiler_and_accelerator():
     assert "aten::mm" in profile.key_averages().table(sort_by="cuda_time_total")
 
 
+def test_the_profiler_times_kernels_on_the_device():
+    x = torch.ones(16, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        ct.launch(torch.cuda.current_stream(), (1,), increment, (x,))
+        x.mul_(2)
+    times = {event.key: event.device_time_total for event in profile.key_averages()}
+    assert times.keys() == {"increment", "cuda::mul_"} and min(times.values()) > 0
+
+
 def test_a_capture_runs_nothing_and_a_replay_reads_afresh():
     x, graph = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

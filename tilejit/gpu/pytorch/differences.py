@@ -44,16 +44,16 @@ def _require_floats(name: str, first: int, kernel: Kernel, *args: Any, **kwargs:
 
 
 def _product(name: str, first: int, kernel: Kernel, *args: Any, **kwargs: Any) -> Any:
-    """tf32 where the program allows it, and f16 summed in f32."""
+    """tf32 where the program allows it, and 16-bit floats summed in f32."""
     dtype = args[first].dtype
     is_tf32 = (
         dtype is torch.float32 and torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
     )
-    is_half = dtype is torch.float16 and "out" not in kwargs and name[-1] != "_"
+    is_half = dtype in _HALVES and "out" not in kwargs and name[-1] != "_"
     if is_tf32 and args[first + 1].dtype is dtype:
         args = *args[:first], *map(_rounded_to_tf32, args[first : first + 2]), *args[first + 2 :]
     elif is_half and all(x.dtype is dtype for x in _tensors(args)):
-        return kernel(*_widened(args), **kwargs).half()
+        return kernel(*_widened(args), **kwargs).to(dtype)
     if dtype.is_floating_point:
         return kernel(*args, **kwargs)
     return _require_floats("addmm" if name == "mm" else name, first, kernel, *args, **kwargs)
