@@ -221,6 +221,18 @@ def avx2_matmul(threads: int, effort: Effort) -> Iterator[Verdict]:
         yield Verdict("2048³ f32 matmul with AVX2 alone on both sides", ratio, at_least=0.8)
 
 
+def deep_checks(threads: int, effort: Effort) -> Iterator[Verdict]:
+    (a, b, c), (x, out) = torch.rand(3, 512, 512), torch.rand(2, 2048, 1000)
+    works = {"512³ matmul": partial(gemm, a, b, c), "softmax 2048x1000": partial(softmax, x, out)}
+    for name, work in works.items():
+        sides = {check: Side(work, {"TILEJIT_CHECK": check}) for check in ("all", "bounds")}
+        for side in sides.values():
+            with environment(side.settings):
+                work()
+        times = _quotient(*race(sides, effort).values())
+        yield Verdict(f"{name} under TILEJIT_CHECK=all over the default", at_most=30, **times)
+
+
 def triton_forms(threads: int, effort: Effort) -> Iterator[Verdict]:
     if not importlib.util.find_spec("triton"):
         return
@@ -251,6 +263,7 @@ PROBES: dict[str, Probe] = {
     "ten times the data": ten_times_the_data,
     "peak memory": peak_memory,
     "AVX2": avx2_matmul,
+    "deep checks": deep_checks,
     "Triton forms": triton_forms,
 }
 

@@ -25,11 +25,11 @@ FAULTS = (WrongResult, tilejit.TileJitError, subprocess.CalledProcessError)
 
 def _measure(workload: Workload, threads: int, quick: bool) -> report.Runs:
     machine.use_threads(threads)
-    subject = (workload.kind, workload.name, workload.build())
+    subject = workload.kind, workload.name  # each run builds anew, as an optimiser changes its case
     effort = QUICK if quick else PASS
-    runs = [measure(*subject, threads, effort, thorough=not quick)]
+    runs = [measure(*subject, workload.build(), threads, effort, thorough=not quick)]
     if threads > 1 and not quick:
-        runs.append(measure(*subject, 1, ONE_THREAD))
+        runs.append(measure(*subject, workload.build(), 1, ONE_THREAD))
     return [replace(each, suite=workload.suite) for each in runs]
 
 

@@ -17,7 +17,9 @@ from tilejit.cli.options import launch_options, read_module, timeout_option
 @click.option("--json", "as_json", is_flag=True, help="Print the arrays in full, as JSON.")
 @click.option("--engine", type=click.Choice(["jit", "interp"]), help="[default: jit]")
 @click.option("--threads", metavar="N", type=int, help="[default: every CPU allowed]")
-@click.option("--check", type=click.Choice(["off", "bounds", "all"]), help="[default: bounds]")
+@click.option(
+    "--check", type=click.Choice(["off", "bounds", "all", "nan", "warn"]), help="[default: bounds]"
+)
 @timeout_option
 @click.option("--emit-llvm", metavar="OUT.ll", help="Also write the kernel's LLVM IR.")
 @click.option("--time", "timed", is_flag=True, help="Say how long each step took.")

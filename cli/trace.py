@@ -14,7 +14,7 @@ from tilejit.cli.options import launch_options, read_module, timeout_option
 @click.argument("file")
 @launch_options
 @click.option("-o", "--output", metavar="OUT.html", required=True, help="The page to write.")
-@click.option("--check", type=click.Choice(["bounds", "all"]), help="[default: bounds]")
+@click.option("--check", type=click.Choice(["bounds", "all", "nan"]), help="[default: bounds]")
 @timeout_option
 def command(
     file: str,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilejit.errors import (
     KernelError,
+    KernelWarning,
     LaunchError,
     ParseError,
     TileJitError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "KernelError",
+    "KernelWarning",
     "LaunchError",
     "ParseError",
     "TileJitError",

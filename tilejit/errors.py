@@ -106,6 +106,10 @@ class KernelError(TileJitError):
     """The kernel failed while it ran."""
 
 
+class KernelWarning(RuntimeWarning):
+    """A finding under TILEJIT_CHECK=warn."""
+
+
 @functools.cache
 def _launch_error_class(builtin: type[Exception]) -> type[LaunchError]:
     def reduce(self: LaunchError) -> tuple[Any, ...]:

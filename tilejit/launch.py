@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilejit.errors import KernelError
+from tilejit.errors import KernelError, counted
 from tilejit.ir.effects import writes
 from tilejit.ir.nodes import Op
 
 Grid = tuple[int, int, int]
 Progress = Callable[[int, int], None]  # blocks done, and blocks in all
+_ELEMENTS_SHOWN = 8
 
 
 class Buffer(NamedTuple):
@@ -27,9 +28,7 @@ class Buffer(NamedTuple):
     # A repeat may give it other sizes of the same class. Its shape, and then its strides in
     # elements, follow its pointer among the values.
     is_resizable: bool = False
-    before: int = (
-        0  # bytes below its elements that its pointer may reach, as a view's may in Triton
-    )
+    before: int = 0  # bytes below its elements that its pointer may reach, as in Triton
 
     @property
     def span(self) -> tuple[int, int]:
@@ -49,6 +48,8 @@ class Launch(NamedTuple):
     buffers: Sequence[Buffer]
     timeout: float | None = None
     progress: Progress | None = None
+    is_dry_run: bool = False  # for the checks: it prints nothing, and runs on one thread
+    arguments: Mapping[str, Any] = {}  # as the program gave them, for a debugger
 
 
 def write_output(text: str) -> None:
@@ -119,10 +120,16 @@ def bad_step(op: Op, block: Grid, step: int) -> KernelError:
     return KernelError(message, op.location)
 
 
-def failed_assertion(op: Op, block: Grid, indices: Sequence[tuple[int, ...]]) -> KernelError:
-    """Prints a line for each false element, as a GPU does, and returns the error."""
-    text = op.attrs["message"] or "assertion failed"
-    write_output("".join(f"block {block}, element {list(index)}: {text}\n" for index in indices))
+def failed_assertion(
+    launch: Launch, op: Op, block: Grid, indices: Sequence[Sequence[int]]
+) -> KernelError:
+    """Prints a line for each of the first false elements, and returns the error."""
+    text, shown = op.attrs["message"] or "assertion failed", indices[:_ELEMENTS_SHOWN]
+    lines = [f"block {block}, element {list(index)}: {text}\n" for index in shown]
+    if rest := len(indices) - len(shown):
+        lines.append(f"block {block}: and {counted(rest, 'more element')}\n")
+    if not launch.is_dry_run:
+        write_output("".join(lines))
     where = f", element {list(indices[0])}" if indices[0] else ""
     more = f" and {len(indices) - 1} more" if len(indices) > 1 else ""
     said = f": {op.attrs['message']}" if op.attrs["message"] else ""

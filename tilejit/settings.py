@@ -16,9 +16,11 @@ _LAUNCH_VARIABLES = [
     f"TILEJIT_{name}" for name in ("NUM_THREADS", "ENGINE", "CHECK", "CPU", "DISABLE", "REMARKS")
 ]
 _THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (name.encode() for name in _LAUNCH_VARIABLES)
+DEEP_CHECKS = "all", "nan", "warn"
 _chosen_threads: int | None = None
 imitates_gpu = False  # under `tilejit exec`: then memory that is said to be a GPU's is the host's
 traces: tuple[Any, ...] = ()  # one for each `tilejit.trace` that is open; the last one records
+survey: Callable[[Any, Any], None] | None = None  # sees each kernel and launch that is no repeat
 # For tests and benchmarks: a function from the Machine that launches compile for to another.
 machine_hook: Callable[[Any], Any] | None = None
 
@@ -47,7 +49,7 @@ def engine() -> str:
 
 
 def check() -> str:
-    return _choice("TILEJIT_CHECK", "bounds", "off", "all")
+    return _choice("TILEJIT_CHECK", "bounds", "off", *DEEP_CHECKS)
 
 
 def tune() -> str:
@@ -60,6 +62,10 @@ def specializes() -> str:
 
 def remarks() -> bool:
     return _choice("TILEJIT_REMARKS", "0", "1") == "1"
+
+
+def profiles() -> bool:
+    return _choice("TILEJIT_PROFILE", "0", "1") == "1"
 
 
 def verifies_passes() -> bool:

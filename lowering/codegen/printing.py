@@ -49,14 +49,18 @@ def _write_number(ctx: Context, value: V, element: t.Element, directive: Directi
 def _write_tile(ctx: Context, value: Value, directive: Directive) -> None:
     b, tile, rank = ctx.b, ctx.tile(value), len(value.shape)
     row_sizes = [math.prod(value.shape[axis:]) for axis in range(rank)]
+    breaks_rows = directive.for_element(tile.element).breaks_rows(value.shape)
 
     def rows_starting_at(position: V) -> V:
         return sum(((position & size - 1).eq(0).resize("i64") for size in row_sizes), b.i64(0))
 
     with b.loop(value.tile.size) as position:
         if rank:
-            _write_text(ctx, ", ", position.ne(0).resize("i64") * 2)
-            _write_text(ctx, "[" * rank, rows_starting_at(position))
+            opened, is_later = rows_starting_at(position), position.ne(0).resize("i64")
+            breaks = opened.ne(0).resize("i64") * is_later * int(breaks_rows)
+            _write_text(ctx, ", ", is_later * 2 - breaks)
+            _write_text(ctx, "\n" + " " * rank, breaks * (b.i64(rank + 1) - opened))
+            _write_text(ctx, "[" * rank, opened)
         _write_number(ctx, tile.at(bits_of_value(position, tile.bits), 1), tile.element, directive)
         if rank:
             _write_text(ctx, "]" * rank, rows_starting_at(position + 1))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from benchmarks import triton_kernels
 from examples.softmax import softmax_kernel
 from tests.support import ROOT
 from tests.support.cutile import run_python
+from tilejit.interp.interpreter import Interpreter
 
 EXEC = ("-m", "tilejit", "exec")
 
@@ -202,3 +204,34 @@ def test_installing_tilejit_changes_nothing_for_triton(tmp_path):
 def test_the_example(tmp_path):
     done = run_python(tmp_path, "", through=(str(ROOT / "examples" / "triton_port.py"),))
     assert done.stdout == "the port is equivalent\nthe Triton kernel matches torch\n", done.stderr
+
+
+@pytest.mark.parametrize("mode", ["all", "warn"])
+def test_the_compiled_checks_pass_its_usual_forms(mode, monkeypatch):
+    monkeypatch.setenv("TILEJIT_CHECK", mode)
+    monkeypatch.setattr(Interpreter, "run", lambda _: pytest.fail("it was interpreted"))
+    (a, b), out = torch.rand(2, 200, 200), torch.zeros(200, 200)
+    triton_kernels.matmul[16,](a, b, out, *[200] * 6, 64, 64, 32)
+    torch.testing.assert_close(out, a @ b)
+    triton_kernels.softmax[200,](a, out, 200, 200, 256)
+    torch.testing.assert_close(out, a.softmax(1))
+
+
+def test_a_debugger_sees_its_lines_and_names(monkeypatch):
+    def trace(frame, event, _):
+        if frame.f_code.co_name != "double":
+            return None
+        seen[frame.f_lineno] = dict(frame.f_locals)
+        return trace
+
+    monkeypatch.setenv("TILEJIT_ENGINE", "interp")
+    seen, before = {}, sys.gettrace()
+    double[1,](x := torch.arange(4.0), torch.zeros(4), 3, 4)
+    sys.settrace(trace)
+    try:
+        double[1,](x, torch.zeros(4), 3, 4)
+    finally:
+        sys.settrace(before)
+    names = seen[line_of(double, "tl.store")]
+    assert names["places"].tolist() == [0, 1, 2, 3] and names["values"].tolist() == [0, 1, 2, 0]
+    assert (names["length"], names["BLOCK"], names["x"].tolist()) == (3, 4, x.tolist())

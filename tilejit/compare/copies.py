@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tilejit.harness.storage import Array
+from tilejit.debug.layout import bits_of, bytes_at
 from tilejit.ir import types as t
 from tilejit.launch import Buffer
 
@@ -21,22 +20,6 @@ class Arguments(NamedTuple):
     values: Sequence[int]
     buffers: Sequence[Buffer]
     indirect: Sequence[Buffer] = ()
-
-
-def _bytes_at(low: int, high: int) -> Array:
-    if high == low:
-        return np.empty(0, np.uint8)
-    return np.frombuffer(memoryview((ctypes.c_char * (high - low)).from_address(low)), np.uint8)
-
-
-def bits_of(buffer: Buffer) -> Array:
-    """A view of the elements as unsigned integers. It is valid while the buffer is."""
-    low, high = buffer.span
-    dtype = np.dtype(f"u{buffer.itemsize}")
-    if high == low:
-        return np.empty(buffer.shape, dtype)
-    memory = _bytes_at(low, high)
-    return np.ndarray(buffer.shape, dtype, memory, buffer.address - low, buffer.strides)
 
 
 def whole_span(buffer: Buffer) -> Buffer:
@@ -60,7 +43,7 @@ def _copy_all(buffers: Sequence[Buffer]) -> list[Buffer]:
     for (low, high), members in groups:
         storage = np.empty(high - low + _ALIGNMENT, np.uint8)
         start = (low - storage.ctypes.data) % _ALIGNMENT
-        storage[start : start + high - low] = _bytes_at(low, high)
+        storage[start : start + high - low] = bytes_at(low, high)
         shift = storage.ctypes.data + start - low
         for index in members:
             address = buffers[index].address + shift

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilejit import settings
-from tilejit.compare.copies import Arguments, bits_of, copied, whole_span
+from tilejit.compare.copies import Arguments, copied, whole_span
 from tilejit.compare.numeric import Output, Tolerance, compare_outputs
 from tilejit.compare.pairing import Pair, Side
 from tilejit.compare.report import RESULTS, ArrayResult, Comparison, Finding
+from tilejit.debug.layout import bits_of
 from tilejit.errors import KernelError, LaunchError, Location
 from tilejit.harness.invocation import element_of
 from tilejit.ir import types as t

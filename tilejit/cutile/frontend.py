@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from tilejit.errors import LaunchError, Location, launch_error
 from tilejit.gpu.device import CAPABILITY
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
+from tilejit.runtime import profile
 from tilejit.runtime.kernel import Kernel
 from tilejit.system.process import fork_safe_lock
 
@@ -78,7 +80,9 @@ class Compilations:
             if key not in self.by_signature:
                 if len(self.by_signature) >= limits.SIGNATURES_KEPT:
                     del self.by_signature[next(iter(self.by_signature))]
+                start = time.perf_counter()
                 self.by_signature[key] = self._compile(kernel, binding)
+                profile.compiled(self.by_signature[key].function, start)
             return self.by_signature[key]
 
     def _compile(self, kernel: Any, binding: Binding) -> Kernel:

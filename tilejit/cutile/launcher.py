@@ -59,7 +59,8 @@ def _launch(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) -
         kernel._tilejit.repeats.remember(args, binding, run)
         run(*ready.grid, *ready.values)
     else:
-        compiled.run(ready)
+        names = compilations(kernel).hints
+        compiled.run(ready._replace(arguments=dict(zip(names, args, strict=False))))
 
 
 _launch_anywhere = real_gpu.or_original("launch", _launch)

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from tilejit.cutile import versions
-from tilejit.gpu import memory, strictness
+from tilejit.gpu import strictness
 from tilejit.ir.reader import parse
 from tilejit.launch import Buffer
 from tilejit.runtime.arguments import parse_grid
 from tilejit.runtime.kernel import Kernel
+from tilejit.system import markers
 
 _METADATA, _EXECUTE, _INTERNAL_ERROR = 1, 3, 13
 _ARRAY, _STRING = 1, 4  # types of attribute; any other is a scalar
@@ -107,7 +108,7 @@ def _launch(frame: Any) -> None:
         if number >= len(inputs):
             dtype = outputs[number - len(inputs)].dtype
             kind = "b" if dtype == _BOOL else "i" if dtype in _INTEGERS else "f"
-            memory.mark(array.address, array.span[1] - array.address, memory.marker_for(kind))
+            markers.mark(array.address, array.span[1] - array.address, kind, array.itemsize)
     grid, kernel = (
         parse_grid([attrs[f"grid_{axis}"] for axis in "xyz"]),
         _kernel(attrs["cubin_code"]),

@@ -1,4 +1,4 @@
-"""The interpreter for TILEJIT_CHECK=all. It goes on after a finding, to find the rest."""
+"""The interpreter for the deep checks: what `values` does, and the checks of each access."""
 
 from __future__ import annotations
 
@@ -7,187 +7,123 @@ from typing import Any
 
 import numpy as np
 
-from tilejit.debug import layout, preconditions, races, taint
-from tilejit.debug.taint import Cause
-from tilejit.errors import KernelError
-from tilejit.interp.faults import Fault, cite, source_lines
-from tilejit.interp.interpreter import Interpreter, Operands, Steps, flatten, written_tiles
+from tilejit.debug import layout, races, taint, unwritten
+from tilejit.debug.taint import UNDEFINED, WRAPPED, Cause
+from tilejit.debug.values import Checks, TaintInterpreter
+from tilejit.interp.faults import cite
+from tilejit.interp.interpreter import Operands, flatten, written_tiles
 from tilejit.interp.memory import distinct, is_read_modify_write
-from tilejit.interp.numbers import UNKNOWN, Array
-from tilejit.interp.views import Lanes
-from tilejit.ir import types as t
-from tilejit.ir.effects import Effects, is_pointer, writes
+from tilejit.interp.numbers import UNKNOWN, Array, index
+from tilejit.interp.views import Lanes, index_space
+from tilejit.ir.effects import Effects, writes
 from tilejit.ir.module import Module
-from tilejit.ir.nodes import Block, Function, Op
-from tilejit.ir.table import OPS
-from tilejit.launch import Launch
-from tilejit.launch import verb as verb
-
-# Operands that must be defined in every lane, and what an undefined one would do.
-_DECISIVE = {
-    "if": "decides a branch",
-    "for": "bounds a loop",
-    "assert": "decides an assertion",
-    "extract": "picks a piece",
-    "insert": "picks a piece",
-    "make_tensor_view": "describes a view",
-}
+from tilejit.ir.nodes import Function, Op
+from tilejit.launch import Launch, verb
 
 
-class CheckedInterpreter(Interpreter):
-    """A token's value is a set of earlier accesses, and tiles may carry `taint` marks."""
+class CheckedInterpreter(TaintInterpreter):
+    """A token's value is a set of earlier accesses."""
 
-    def __init__(self, module: Module, function: Function, effects: Effects, launch: Launch):
-        super().__init__(module, function, effects, launch)
+    def __init__(
+        self, module: Module, function: Function, effects: Effects, launch: Launch, checks: Checks
+    ) -> None:
+        super().__init__(module, function, effects, launch, checks)
         buffers = self.memory.buffers
         written = range(len(buffers)) if None in effects.written else [
             self.buffer_numbers[origin] for origin in effects.written
         ]  # fmt: skip
         self.races = races.Races(self.memory, written)
         self.occupancy = functools.cache(lambda number: layout.occupancy(buffers[number]))
-        self.causes: dict[tuple[Op, str], int] = {}
-        self.unused_strides = preconditions.unused_strides(function)
-        self.reported: set[Any] = set()
-
-    def is_new(self, kind: str, op: Op) -> bool:
-        """Each kind of finding is reported once for a source line."""
-        lines = [(line.file, line.line) for line in source_lines(op.location)]
-        key = (kind, *lines) if lines[0][1] else (kind, op)
-        new = key not in self.reported
-        self.reported.add(key)
-        return new
-
-    def report(
-        self, op: Op, message: str, *notes: str, addresses: dict[int, Array] | None = None
-    ) -> None:
-        error = KernelError(message, op.location, notes)
-        self.faults.append(Fault(error, self.block, addresses or {}))
-
-    # Undefined values.
-
-    def undefined(self, op: Op, why: str, lanes: Array) -> Cause:
-        if not lanes.any():
-            return None
-        return lanes * self.causes.setdefault((op, why), len(self.causes) + 1)
-
-    def require_defined(
-        self, op: Op, cause: Cause, use: str, access: tuple[Lanes, Array] | None = None
-    ) -> None:
-        for number in filter(None, () if cause is None else distinct(cause)):
-            source, why = list(self.causes)[number - 1]
-            if not self.is_new(why, source):
-                continue
-            where, addresses = "", {}
-            if access:
-                lanes, owner = access
-                buffer = int(owner[(cause == number).argmax()])
-                addresses = {buffer: lanes.address[(cause == number) & (owner == buffer)]}
-                where = f" to {layout.describe(self.memory.buffers[buffer], addresses[buffer][0])}"
-            message = f"undefined value: {why}, and in block {self.block} the result {use}{where}"
-            notes = [cite(f"it {use}", op.location)]
-            if "padding" in why:
-                notes.append("give the load a padding value, or mask those lanes with a select")
-            self.report(source, message, *notes, addresses=addresses)
-
-    def decided(self, op: Op, operands: Operands, *names: str) -> Operands:
-        for name in names:
-            for value in operands[name]:
-                self.require_defined(op, taint.cause_of(value), _DECISIVE[op.name])
-        return operands | {name: list(map(taint.bits_of, operands[name])) for name in names}
-
-    def run_if(self, op: Op, operands: Operands) -> Steps:
-        return super().run_if(op, self.decided(op, operands, "condition"))
-
-    def run_for(self, op: Op, operands: Operands) -> Steps:
-        return super().run_for(op, self.decided(op, operands, "lowerBound", "upperBound", "step"))
-
-    def yielded(self, body: Block, arguments: list[Array]) -> list[Array]:
-        return [taint.as_marked(tile) for tile in super().yielded(body, arguments)]
-
-    def execute(self, op: Op, operands: Operands) -> list[Any]:
-        role = OPS[op.name].role
-        if op.name in _DECISIVE:
-            operands = self.decided(op, operands, *["indices"] if role == "shape" else operands)
-        if role == "shape" or op.regions:
-            return self.rearrange(op, operands)
-        clean = {name: list(map(taint.bits_of, group)) for name, group in operands.items()}
-        causes = {name: list(map(taint.cause_of, group)) for name, group in operands.items()}
-        if role == "memory":
-            return self.checked_access(op, clean, causes)
-        results = super().execute(op, clean)
-        if op.results and op.result.type is t.TOKEN:
-            return [races.join(operands.get("token") or operands.get("tokens", ()))]
-        if len(op.results) != 1:
-            return results
-        tiles, (result,) = flatten(clean), results
-        cause = taint.propagate(op, tiles, flatten(causes))
-        if op.name == "assume" and op.result not in self.unused_strides:
-            self.check_assumption(op, result, cause)
-        for why, lanes in preconditions.undefined_lanes(op, tiles, result):
-            cause = taint.first([cause, self.undefined(op, why, lanes)])
-        return [taint.mark(result, cause)]
-
-    def rearrange(self, op: Op, operands: Operands) -> list[Array]:
-        """These ops move marks with the bits, provided that all of their tiles have them."""
-        if not op.regions and not any(map(taint.is_marked, flatten(operands))):
-            return super().execute(op, operands)
-        marked = {
-            name: group if name == "indices" else list(map(taint.as_marked, group))
-            for name, group in operands.items()
-        }
-        results = super().execute(op, marked)
-        return [tile["bits"] if taint.cause_of(tile) is None else tile for tile in results]
-
-    def check_assumption(self, op: Op, value: Any, cause: Cause) -> None:
-        claim, numbers, false = preconditions.assumption(op, value)
-        false = np.asarray(false if cause is None else false & (cause == 0))
-        if false.any() and self.is_new("assume", op):
-            index = np.argwhere(false)[0].tolist()
-            found = int(np.asarray(numbers)[*index])
-            is_address = is_pointer(op.result) or isinstance(op.result.type, t.TensorView)
-            shown = f"the address {found:#x}" if is_address else found
-            what = f"element {index}" if index else "the value"
-            self.report(op, f"false assumption: in block {self.block} {what} is {shown}, "
-                            f"but is assumed to be {claim}")  # fmt: skip
-
-    # Memory.
 
     def run_alloca(self, op: Op) -> list[Array]:
         self.races.forget(self.buffer_numbers[op])
         return super().run_alloca(op)
 
     def checked_access(self, op: Op, operands: Operands, causes: Operands) -> list[Any]:
-        place = _cause_of_place(op, operands, causes)
+        place = taint.only(_cause_of_place(op, operands, causes), UNDEFINED)
         if writes(op):
-            self.require_defined(op, place, "decides what is written where")
+            self.require_clean(op, place, "decides what is written where")
+        if (wrapped := _wrapped_place(operands, causes)) is not None:
+            self.require_clean(op, wrapped, f"picks an address in {self.name_behind(op)}")
         lanes, owner = self.locate(op, operands)
         idle = ~lanes.live
-        lanes, owner = self.without_gaps(op, lanes, owner)
+        if self.checks.undefined:
+            if "view" in operands and idle.all():
+                self.check_tile_index(op, operands)
+            lanes, owner = self.without_gaps(op, lanes, owner)
         for cause in written_tiles(causes):
             if cause is not None:
-                self.require_defined(op, cause[lanes.live], "is stored", (lanes, owner))
+                stored = taint.without(cause[lanes.live], WRAPPED)
+                self.require_clean(op, stored, "is stored", (lanes, owner))
+        if not self.checks.undefined:
+            return [*self.transfer(op, operands, lanes, owner), None]
         if writes(op) and not is_read_modify_write(op):
             self.check_repeats(op, lanes, owner, written_tiles(operands)[0][lanes.live])
         earlier = races.join(operands["token"])
         token, conflicts = self.races.access(op, self.block, lanes, owner, earlier)
         for conflict in conflicts:
             self.report_conflict(op, conflict)
+        stale = self.cause_of_unwritten(op, lanes, owner)
         found = self.transfer(op, operands, lanes, owner)
         if not found:
             return [token]
-        cause = taint.first([place, self.cause_of_fill(op, causes, idle)])
+        cause = taint.first([place, stale, self.cause_of_fill(op, causes, idle)])
         return [taint.mark(found[0], cause), token]
+
+    def name_behind(self, op: Op) -> str:
+        numbers = sorted(self.buffer_numbers.get(each, -1) for each in self.effects.origins_of(op))
+        return " or ".join(self.memory.buffers[n].name if n >= 0 else "an array" for n in numbers)
+
+    def check_tile_index(self, op: Op, operands: Operands) -> None:
+        """For an access with no live lane. The rows of a gather view may all be masked."""
+        view, (tensor,) = op["view"].view, operands["view"]
+        if view.sparse_dim is not None or 0 in tensor.shape or not self.is_new("outside", op):
+            return
+        pairs = zip(operands["index"], op.operands["index"], strict=True)
+        given, counts = (
+            tuple(int(index(x, value.element)) for x, value in pairs),
+            index_space(view, tensor),
+        )
+        past = [
+            (n, size) for n, size, count in zip(given, view.tile, counts, strict=True) if n >= count
+        ]
+        fix = "no padding mode covers that: shorten the grid or the loop, or skip the access"
+        if past and all(size > 1 and n % size == 0 for n, size in past):
+            fix = "an index counts tiles, not elements: do not multiply it by the tile's size"
+        elif sorted(self.launch.grid[: len(counts)]) == sorted(counts) != [counts[0]] * len(counts):
+            fix = f"the grid is {self.launch.grid}: its axes may be in the wrong order"
+        message = (
+            f"out of bounds: block {self.block} {verb(op)} tile {given}, which is wholly outside"
+            f" {self.name_behind(op)}; that has {' x '.join(map(str, counts))} tiles"
+        )
+        self.report(op, message, fix)
+
+    def cause_of_unwritten(self, op: Op, lanes: Lanes, owner: Array) -> Cause:
+        marker = unwritten.marker_of(lanes.element)
+        if not marker or (writes(op) and not is_read_modify_write(op)):
+            return None
+        stale = np.zeros(lanes.live.shape, bool)
+        stale[lanes.live] = self.memory.read(lanes, owner) == marker
+        why = f"this {verb(op)} memory of {self.name_behind(op)} that nothing has written"
+        cause = self.suspect(UNDEFINED, op, why, stale)
+        if cause is not None and writes(op) and op.attrs.get("mode") != "xchg":
+            self.require_clean(op, np.asarray(cause)[lanes.live], "is stored", (lanes, owner))
+        return cause
 
     def cause_of_fill(self, op: Op, causes: Operands, idle: Array) -> Cause:
         """For the lanes of a load or an atomic that touch no memory."""
         if given := causes.get("paddingValue") or causes.get("cmp"):
             return taint.choose(idle, given[0], None)
         if writes(op):
-            return self.undefined(op, "a masked lane of this atomic returns anything", idle)
+            return self.suspect(
+                UNDEFINED, op, "a masked lane of this atomic returns anything", idle
+            )
         if "view" not in causes:
-            return self.undefined(op, "this load masks lanes but has no padding value", idle)
+            return self.suspect(
+                UNDEFINED, op, "this load masks lanes but has no padding value", idle
+            )
         why = "this load reads past the array's edge with no padding value"
-        return None if op["view"].view.padding else self.undefined(op, why, idle)
+        return None if op["view"].view.padding else self.suspect(UNDEFINED, op, why, idle)
 
     def in_gaps(self, number: int, address: Array, width: int) -> Array:
         (low, high), size = self.memory.spans[number], self.memory.buffers[number].itemsize
@@ -264,3 +200,12 @@ def _cause_of_place(op: Op, operands: Operands, causes: Operands) -> Cause:
         )
     (mask,) = operands["mask"] or [True]
     return taint.first([*causes["mask"], taint.choose(mask, flatten(causes)[0], None)])
+
+
+def _wrapped_place(operands: Operands, causes: Operands) -> Cause:
+    """The lanes whose address wrapped, unless a sound mask turns them off."""
+    if "view" in causes:
+        return taint.only(taint.first(c.max() for c in causes["index"] if c is not None), WRAPPED)
+    (mask,), (doubt,) = operands["mask"] or [True], causes["mask"] or [None]
+    counts = mask if doubt is None else (mask != 0) | (doubt != 0)
+    return taint.choose(counts, taint.only(flatten(causes)[0], WRAPPED), None)

@@ -1,7 +1,8 @@
-"""From an address back to an element of the array that holds it."""
+"""Between a buffer's addresses and its elements."""
 
 from __future__ import annotations
 
+import ctypes
 import math
 
 import numpy as np
@@ -41,3 +42,19 @@ def occupancy(buffer: Buffer) -> Array | None:
     slots = np.zeros((high - low) // buffer.itemsize, bool)
     np.lib.stride_tricks.as_strided(slots, shape, steps)[...] = True
     return slots
+
+
+def bytes_at(low: int, high: int) -> Array:
+    if high == low:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * (high - low)).from_address(low)), np.uint8)
+
+
+def bits_of(buffer: Buffer) -> Array:
+    """A view of the elements as unsigned integers. It is valid while the buffer is."""
+    low, high = buffer.span
+    dtype = np.dtype(f"u{buffer.itemsize}")
+    if high == low:
+        return np.empty(buffer.shape, dtype)
+    memory = bytes_at(low, high)
+    return np.ndarray(buffer.shape, dtype, memory, buffer.address - low, buffer.strides)

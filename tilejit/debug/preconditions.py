@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilejit.interp.numbers import Array, Rule, integer
+from tilejit.interp.numbers import Array, Rule, decode, integer
 from tilejit.interp.views import Tensor
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Bounded, DivBy, Function, Op, Value
@@ -24,6 +24,15 @@ _EXACT: dict[str, Rule] = {
 _SIGNS = {"no_signed_wrap": [True], "no_unsigned_wrap": [False], "no_wrap": [True, False]}
 
 
+def integer_range(op: Op) -> tuple[float, float] | None:
+    """The whole numbers for which an `ftoi` is defined, if it is not for all."""
+    if op.result.element is t.I1 or op.attrs.get("saturating"):
+        return None
+    is_signed = op.attrs["signedness"] == "signed"
+    end = 2.0 ** (op.result.element.bits - is_signed)
+    return -end * is_signed, end
+
+
 def undefined_lanes(op: Op, tiles: list[Array], result: Array) -> Iterator[tuple[str, Array]]:
     """Each way in which an integer op's result can be undefined, and where it is."""
     if op.name in ("divi", "remi"):
@@ -32,6 +41,10 @@ def undefined_lanes(op: Op, tiles: list[Array], result: Array) -> Iterator[tuple
         lowest = 1 << op.result.element.bits - 1
         overflows = (tiles[0] == lowest) & (tiles[1] == 2 * lowest - 1)
         yield "'divi' divides the lowest integer by -1", overflows
+    if op.name == "ftoi" and (bounds := integer_range(op)):
+        number = np.trunc(decode(tiles[0], op["source"].element))
+        inside = (number >= bounds[0]) & (number < bounds[1])
+        yield f"this conversion meets a float outside the range of {op.result.element}", ~inside
     for signed in _SIGNS.get(op.attrs.get("overflow", ""), ()):
         numbers = [integer(np.atleast_1d(tile), op.inputs[0].element, signed) for tile in tiles]
         exact = _EXACT[op.name](*(number.astype(object) for number in numbers))

@@ -1,7 +1,7 @@
-"""Follows undefined elements through the ops that have no effect.
+"""Follows suspect elements through the ops that have no effect.
 
-A cause is a number that says why an element is undefined, and 0 if it is not. A tile that has any
-is a record array of `bits` and `cause`, so shape ops and control flow carry causes unawares.
+A cause is a number that says why an element is suspect, and 0 if it is not. A tile that has any is
+a record array of `bits` and `cause`, so shape ops and control flow carry causes unawares.
 """
 
 from __future__ import annotations
@@ -15,7 +15,22 @@ import numpy as np
 from tilejit.interp.numbers import Array
 from tilejit.ir.nodes import Op
 
-Cause = Any  # an array that broadcasts to its tile's shape, or None if every element is defined
+Cause = Any  # an array that broadcasts to its tile's shape, or None if no element is suspect
+# The kinds of cause, in its high bits. Where two meet, the higher number stays.
+WRAPPED, NONFINITE, UNDEFINED = 1, 2, 3
+_KIND_SHIFT = 24
+
+
+def numbered(kind: int, earlier: int) -> int:
+    return (kind + 1 << _KIND_SHIFT) - 1 - earlier
+
+
+def only(cause: Cause, kind: int) -> Cause:
+    return None if cause is None else cause * (cause >> _KIND_SHIFT == kind)
+
+
+def without(cause: Cause, kind: int, lanes: Array = True) -> Cause:
+    return None if cause is None else cause * ~((cause >> _KIND_SHIFT == kind) & lanes)
 
 
 def is_marked(value: Any) -> bool:
@@ -43,9 +58,9 @@ def mark(tile: Array, cause: Cause) -> Array:
 
 
 def first(causes: Iterable[Cause]) -> Cause:
-    """For each element, the first cause that it has."""
+    """For each element, the gravest cause that it has."""
     known = [cause for cause in causes if cause is not None]
-    return functools.reduce(lambda a, b: np.where(a, a, b), known) if known else None
+    return functools.reduce(np.maximum, known) if known else None
 
 
 def choose(condition: Array, yes: Cause, no: Cause) -> Cause:
@@ -61,11 +76,11 @@ def _product(causes: list[Cause]) -> Cause:
 
 
 def propagate(op: Op, tiles: list[Array], causes: list[Cause]) -> Cause:
-    """Which elements of an op's result depend on undefined ones."""
+    """Which elements of an op's result depend on suspect ones."""
     if all(cause is None for cause in causes):
         return None
     if op.name == "select":
-        return first([causes[0], choose(tiles[0], *causes[1:])])
+        return first([only(causes[0], UNDEFINED), choose(tiles[0], *causes[1:])])
     if op.name.startswith("mma"):
         return _product(causes)
     if op.name in ("pack", "unpack"):

@@ -1,14 +1,11 @@
-"""The device's memory: how much is in use, and what it holds before it is written."""
+"""The device's memory, and how much of it is in use."""
 
 from __future__ import annotations
 
-import ctypes
-
+from tilejit.system.markers import mark
 from tilejit.system.memory import ZeroedMemory, physical_bytes
 
 _BLOCK = 512  # bytes: torch and CuPy both round up to it
-_LARGEST_MARKED = 1 << 30  # more would take real memory that a program may never touch
-FLOAT_MARKER, INTEGER_MARKER = 0xFF, 0x4D  # in each byte. The first is a NaN of every float type
 
 
 class Allocator:
@@ -47,17 +44,6 @@ def free_and_total() -> tuple[int, int]:
     return max(0, total - sum(each.current for each in _allocators)), total
 
 
-def mark(address: int, size: int, marker: int) -> None:
-    """A GPU's new memory holds old values, so no program may count on zeros."""
-    if size <= _LARGEST_MARKED:
-        ctypes.memset(address, marker, size)
-
-
-def marker_for(kind: str) -> int:
-    """By the `kind` of a NumPy dtype."""
-    return {"i": INTEGER_MARKER, "u": INTEGER_MARKER, "b": 1}.get(kind, FLOAT_MARKER)
-
-
 class Block:
     """Untyped memory, as `cudaMalloc` gives it. With no allocator, it is the host's."""
 
@@ -67,4 +53,4 @@ class Block:
         self._pages = ZeroedMemory(max(size, 1))
         self.address, self.size = self._pages.address, size
         self._allocation = allocator and Allocation(allocator, size)
-        mark(self.address, size, FLOAT_MARKER)
+        mark(self.address, size, "f", 4)

@@ -28,6 +28,10 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 def pytest_configure(config: Any) -> None:
     _start(config.getoption("tilejit"))
+    if config.getoption("tilejit"):
+        from tilejit.gpu.survey import Survey
+
+        config.pluginmanager.register(Survey(), "tilejit-survey")
 
 
 def pytest_report_header(config: Any) -> list[str]:

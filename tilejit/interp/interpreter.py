@@ -46,7 +46,8 @@ _TRIPS_IN_A_TURN = 16
 
 Operands = dict[str, list[Any]]  # the values of an op's operands, by their names
 Exit = tuple[str, list[Any]]  # the terminator that ended a region, and what it passed
-Steps = Generator[None, None, Exit]  # pauses where the block lets others run
+# It pauses with None where the block lets others run; and before each op, if there is a stepper.
+Steps = Generator[Op | None, None, Exit]
 Resident = tuple[Grid, dict[Value, Any], Steps]  # a block that has started, with its values
 Watcher = Callable[[Op, Lanes, Array], None]  # told of each access, with the buffer of each lane
 
@@ -68,6 +69,7 @@ class Interpreter:
     ) -> None:
         self.function, self.effects, self.launch = function, effects, launch
         self.watcher: Watcher | None = None
+        self.stepper: Callable[[Steps, bool], Exit | None] | None = None  # in place of `advance`
         self.faults: list[Fault] = []
         self.refused: dict[int, Array] = {}  # what the access that ended the launch aimed at
         self.block: Grid = (0, 0, 0)
@@ -109,9 +111,18 @@ class Interpreter:
     def take_turn(self, waiting: deque[Resident]) -> None:
         """Runs the first of these until it ends, or else waits and goes to the back."""
         self.block, self.values, steps = resident = waiting.popleft()
-        for _ in steps:
+        if self.advance(steps) is None:
             waiting.append(resident)
-            return
+
+    def advance(self, steps: Steps, is_combiner: bool = False) -> Exit | None:
+        """Up to the next wait, or else to the end."""
+        if self.stepper:
+            return self.stepper(steps, is_combiner)
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
+        return None
 
     def argument(self, parameter: Value, bits: int) -> Any:
         if is_pointer(parameter):
@@ -127,6 +138,8 @@ class Interpreter:
         values.update(zip(region.args, arguments, strict=True))
         for op in region.ops:
             self.poll()
+            if self.stepper:
+                yield op
             operands = {name: [values[v] for v in group] for name, group in op.operands.items()}
             role = OPS[op.name].role
             if role == "terminator":
@@ -182,7 +195,7 @@ class Interpreter:
             terminator, carried = yield from self.region(op.regions[0], carried)
             trips += 1
             if op in self.spin_loops and trips % _TRIPS_IN_A_TURN == 0:
-                yield
+                yield None
         return "yield" if terminator == "break" else terminator, carried
 
     def run_reduce(self, op: Op, *operands: Array) -> list[Array]:
@@ -202,11 +215,9 @@ class Interpreter:
 
     def yielded(self, body: Block, arguments: list[Array]) -> list[Array]:
         """The body of a reduction has no effects, so it never waits."""
-        try:
-            next(self.region(body, arguments))
-        except StopIteration as end:
-            return list(end.value[1])
-        raise AssertionError("a reduction's body paused")
+        end = self.advance(self.region(body, arguments), is_combiner=True)
+        assert end
+        return end[1]
 
     # Pieces of tiles.
 
@@ -269,11 +280,14 @@ class Interpreter:
 
     def run_assert(self, op: Op, condition: Array) -> list[Any]:
         if not condition.all():
-            false = [tuple(index) for index in np.argwhere(condition == 0).tolist()]
-            raise failed_assertion(op, self.block, false)
+            raise failed_assertion(
+                self.launch, op, self.block, np.argwhere(condition == 0).tolist()
+            )
         return []
 
     def run_print_tko(self, op: Op, *operands: Any) -> list[Any]:
+        if self.launch.is_dry_run:
+            return [None]
         if text := printed(op, list(operands[: len(op.operands["args"])]), self.poll):
             write_output(text)
         return [None]

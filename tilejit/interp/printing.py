@@ -34,10 +34,12 @@ def _tile_text(
     buffer = ctypes.create_string_buffer(limits.PRINT_WIDTH + _LONGEST_NUMBER)
     c_format = directive.c_format().encode()
 
-    def text(item: Any) -> bytes:
+    def text(item: Any, depth: int = 1) -> bytes:
         poll()
         if isinstance(item, list):
-            return b"[" + b", ".join(map(text, item)) + b"]"
+            breaks = depth < values.ndim and directive.breaks_rows(values.shape)
+            separator = b",\n" + b" " * depth if breaks else b", "
+            return b"[" + separator.join(text(each, depth + 1) for each in item) + b"]"
         return ctypes.string_at(buffer, snprintf(buffer, len(buffer), c_format, c_type(item)))
 
     return text(values.tolist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -14,9 +15,11 @@ from tilejit.ir.effects import Effects, Origin
 from tilejit.ir.module import Module
 from tilejit.ir.reader import find_entry, load
 from tilejit.launch import Buffer, Grid, Launch, Progress
+from tilejit.runtime import profile
 from tilejit.runtime.arguments import bind, global_buffers, parse_grid
 
 if TYPE_CHECKING:
+    from tilejit.runtime.checking import Checker
     from tilejit.runtime.specialize.variants import Variants
 
 _globals_lock = threading.Lock()
@@ -25,12 +28,15 @@ _globals_lock = threading.Lock()
 class Kernel:
     """One entry of a module. Only `launch`, `llvm_ir` and `assembly` are public."""
 
-    def __init__(self, module: Module, entry: str | None, engine: str | None) -> None:
+    def __init__(
+        self, module: Module, entry: str | None, engine: str | None, is_in_order: bool = False
+    ) -> None:
+        """`is_in_order` is for a front end with no tokens, whose accesses keep their order."""
         if engine not in (None, "jit", "interp"):
             raise launch_error(ValueError, f"engine is {engine!r}, expected 'jit' or 'interp'")
         self.module = module
         self.function = find_entry(module, entry)
-        self.engine = engine
+        self.engine, self._is_in_order = engine, is_in_order
         for parameter in self.function.body.args:
             if not isinstance(parameter.type, t.TileType | t.Token):
                 message = f"cannot pass %{parameter.name} to a kernel: it is {parameter.type}"
@@ -57,6 +63,8 @@ class Kernel:
         key = settings.fingerprint(), settings.num_threads(), launch.grid, launch.values, arrays
         last = self._last
         if last is None or last[0] != key:  # choosing a variant takes most of a small launch's time
+            if settings.survey:
+                settings.survey(self, launch)
             last = self._last = key, self.variants.repeater(launch, check)
         last[1](*launch.grid, *launch.values)
 
@@ -115,15 +123,26 @@ class Kernel:
         return Launch(grid, values, [*buffers, *global_buffers(self.module), *indirect])
 
     def interprets(self, check: str) -> bool:
-        watched = check == "all" or bool(settings.traces)
+        watched = check in settings.DEEP_CHECKS or bool(settings.traces)
         return watched or (self.engine or settings.engine()) == "interp"
+
+    @functools.cached_property
+    def checker(self) -> Checker:
+        from tilejit.runtime.checking import Checker
+
+        return Checker(self.module, self.function, self._is_in_order, self.engine)
 
     def run(self, launch: Launch, check: str | None = None) -> None:
         check = check or settings.check()
-        if self.interprets(check):
-            from tilejit.debug.run import interpret
+        if check in settings.DEEP_CHECKS:
+            self.checker.run(launch, check, lambda: self.run(launch, "bounds"))
+        elif self.interprets(check):
+            from tilejit.debug.run import run
+            from tilejit.interp.interpreter import Interpreter
 
-            interpret(self.module, self.function, self.effects, launch, check == "all")
+            profile.timed(self.function, run)(
+                Interpreter(self.module, self.function, self.effects, launch)
+            )
         else:
             self.variants.repeater(launch, check)(*launch.grid, *launch.values)
 
@@ -135,7 +154,11 @@ class Kernel:
         no array alive.
         """
         check = settings.check()
-        return None if self.interprets(check) else self.variants.repeater(launch, check, True)
+        if self.interprets(check):
+            return None
+        if settings.survey:
+            settings.survey(self, launch)
+        return self.variants.repeater(launch, check, True)
 
 
 def compile(

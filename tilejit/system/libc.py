@@ -12,6 +12,7 @@ from typing import Any
 libc = ctypes.CDLL(None)
 snprintf = libc.snprintf
 snprintf.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+libc.wmemset.argtypes = [ctypes.c_void_p, ctypes.c_uint32, ctypes.c_size_t]
 
 
 @contextlib.contextmanager
@@ -28,6 +29,14 @@ def default_float_state() -> Iterator[None]:
         yield
     finally:
         libm.fesetenv(saved)
+
+
+def fill_pairs(address: int, pair: int, count: int) -> None:
+    """`memset` for 16 bits at a time."""
+    wide, odd = divmod(count, ctypes.sizeof(ctypes.c_wchar) // 2)
+    libc.wmemset(address, pair << 16 | pair, wide)
+    if odd:
+        ctypes.c_uint16.from_address(address + 2 * count - 2).value = pair
 
 
 def initialise_locks(mutex: int, condition: int) -> None:

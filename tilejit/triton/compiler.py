@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections import namedtuple
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from triton.compiler import compiler
 from triton.compiler.compiler import ASTSource, CompiledKernel, make_backend
 
 from tilejit.errors import Location, UnsupportedError
+from tilejit.runtime import profile
 from tilejit.triton.launcher import Launcher
 from tilejit.triton.translate.entry import Source
 
@@ -65,7 +67,7 @@ class CpuKernel(CompiledKernel):
     n_regs, n_spills, n_max_threads = _REGISTERS, 0, 1024
 
     def __init__(self, src: Any, target: Any, given: dict[str, Any]) -> None:
-        backend = make_backend(target)
+        backend, start = make_backend(target), time.perf_counter()
         options = backend.parse_options({**given, **src.parse_options()})
         self.src, self.hash = src, src.hash()  # which also finds the globals that it depends on
         source = _source(src, target, backend, options)
@@ -74,6 +76,7 @@ class CpuKernel(CompiledKernel):
         self.metadata = namedtuple("KernelMetadata", sorted(known))(**known)
         self.name, self.function, self.packed_metadata = source.name, None, None
         self._run = Launcher(source, src.signature)
+        profile.compiled(self._run.function, start)
         self.asm = _Listings(functools.partial(compile_for_gpu, src, target, given), self._run)
 
     def _init_handles(self) -> None:

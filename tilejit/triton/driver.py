@@ -150,4 +150,4 @@ def bind_kernel(kernel: Any, args: Sequence[Any]) -> Any:
         raise launch_error(TypeError, f"{kernel.__name__}: {error}") from None
     with _on_the_cpu():
         compiled = kernel.run(*args, grid=(1,), warmup=True)
-    return compiled.run.bind(1, [*bound.arguments.values()], has_tokens=True, reaches=False)
+    return compiled.run.bind(1, [*bound.arguments.values()], has_tokens=True)

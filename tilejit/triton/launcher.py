@@ -34,11 +34,12 @@ from tilejit.triton.translate.entry import Source, translate
 _NARROW = 1 << 31
 
 
-def _kernel_of(function: Function) -> Kernel:
+def _kernel_of(function: Function, has_tokens: bool) -> Kernel:
+    function = in_program_order(function) if has_tokens else function
     module = Module(function.name, function.location.file)
     module.functions.append(function)
     module.source = module.text(locations=True)
-    return Kernel(module, None, None)
+    return Kernel(module, None, None, is_in_order=not has_tokens)
 
 
 def _bits(value: Any, element: t.Scalar, name: str) -> int:
@@ -52,14 +53,14 @@ def _bits(value: Any, element: t.Scalar, name: str) -> int:
 class Launcher:
     def __init__(self, source: Source, signature: Mapping[str, Any]) -> None:
         self._source, self._signature = source, signature
-        self._plain = translate(source, {}, {})  # so that what cannot run is refused at once
-        self._elements = [value.element for value in self._plain.body.args]
+        self.function = translate(source, {}, {})  # so that what cannot run is refused at once
+        self._elements = [value.element for value in self.function.body.args]
         self._kernels: dict[Any, Kernel] = {}
         self._repeats = OrderedDict[Any, tuple[Callable[..., None], list[Any]]]()
-        self._makes_pointers = any(op.name == "int_to_ptr" for op in self._plain.body.walk())
+        self._makes_pointers = any(op.name == "int_to_ptr" for op in self.function.body.walk())
 
     def listing(self) -> str:
-        return str(_kernel_of(in_program_order(self._plain)).module)
+        return str(_kernel_of(self.function, has_tokens=True).module)
 
     def _flatten(self, given: Sequence[Any]) -> list[Argument]:
         triples = zip(self._signature, self._signature.values(), given, strict=True)
@@ -76,12 +77,12 @@ class Launcher:
         return buffer
 
     def bind(
-        self, grid: Any, given: Sequence[Any], has_tokens: bool, reaches: bool = True
+        self, grid: Any, given: Sequence[Any], has_tokens: bool = False
     ) -> tuple[Kernel, Launch]:
-        """Only the race checks need tokens, which would hide the loops' forms from the passes."""
+        """With tokens, it is for a comparison, which copies no more than each tensor itself."""
         pairs = list(zip(self._flatten(given), self._elements, strict=True))
         buffers = [self._buffer(each, type) for each, type in pairs if isinstance(type, t.Pointer)]
-        buffers = with_reach(buffers) if reaches else buffers
+        buffers = buffers if has_tokens else with_reach(buffers)
         values, ranks, arrays = [], {}, iter(buffers)
         for number, ((name, value, _), element) in enumerate(pairs):
             if isinstance(element, t.Pointer):
@@ -99,7 +100,7 @@ class Launcher:
         index = t.I32 if all(0 <= n < _NARROW for n in sizes) else t.I64
         if (key := (*ranks.values(), *fixed.values(), index, has_tokens)) not in self._kernels:
             function = translate(self._source, ranks, fixed, index)
-            self._kernels[key] = _kernel_of(in_program_order(function) if has_tokens else function)
+            self._kernels[key] = _kernel_of(function, has_tokens)
         numbers = [each.value for each, element in pairs if element is t.I64]
         indirect = pointed_to(buffers, numbers) if self._makes_pointers else []
         return self._kernels[key], self._kernels[key].make_launch(
@@ -142,12 +143,14 @@ class Launcher:
                 values[place:place] = words
             return lambda: repeat(*grid, *values)
         try:
-            kernel, launch = self.bind(grid, given, has_tokens=settings.check() == "all")
+            kernel, launch = self.bind(grid, given)
         except LaunchError as error:
-            error.location = error.location or self._plain.location
+            error.location = error.location or self.function.location
             raise
         if not (run := kernel.repeater(launch)):
-            return lambda: kernel.run(launch)
+            return lambda: kernel.run(
+                launch._replace(arguments=dict(zip(self._signature, given, strict=True)))
+            )
         if summary:
             args = enumerate(kernel.function.body.args, 1)
             places = [place for place, arg in args if isinstance(arg.element, t.Pointer)]

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilejit.gpu import capsules, graphs, memory
 from tilejit.gpu.cupy.runtime import Device, MemoryPointer, allocator, unowned_memory
+from tilejit.system import markers
 
 # Besides ufuncs and operators. Many others convert a NumPy array, as `allclose` does.
 _ON_THE_DEVICE_ONLY = frozenset(
@@ -215,7 +216,7 @@ def _captured(work: Callable[[], Any], sources: list[ndarray]) -> Any:
 
 def _mark(array: Any) -> Any:
     if array.flags.forc:
-        memory.mark(array.ctypes.data, array.nbytes, memory.marker_for(array.dtype.kind))
+        markers.mark(array.ctypes.data, array.nbytes, array.dtype.kind, array.itemsize)
     return array
 
 

@@ -9,6 +9,7 @@ import torch
 
 from tilejit.gpu import memory
 from tilejit.gpu.capsules import DEVICE, HOST, relabel_unchecked
+from tilejit.system import markers
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 Key = torch._C.DispatchKey
@@ -84,10 +85,8 @@ def set_storage(x: Any, storage: Any, *layout: Any) -> None:
 def marked(x: Any) -> Any:
     """For a new tensor of the host."""
     is_float, storage = x.dtype.is_floating_point or x.dtype.is_complex, x.untyped_storage()
-    marker = (
-        memory.FLOAT_MARKER if is_float else 1 if x.dtype is torch.bool else memory.INTEGER_MARKER
-    )
-    memory.mark(storage.data_ptr(), storage.nbytes(), marker)
+    kind = "f" if is_float else "b" if x.dtype is torch.bool else "i"
+    markers.mark(storage.data_ptr(), storage.nbytes(), kind, x.element_size())
     return x
 
 

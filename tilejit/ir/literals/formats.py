@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
 from tilejit import limits
 from tilejit.ir import types as t
 
+_LINE_WIDTH = 160
 _DIRECTIVE = re.compile(r"%([^diuoxXeEfFgGaAcsSpn%]*)([diuoxXeEfFgGaAcsSpn%]|\Z)")
 _PERCENT = re.compile(r"%(%|[-+#0-9.]*+[hlLzjt]*+[diuoxXeEfFgGaAcsSpn])?")
 _OPTIONS = re.compile(r"([-+ #0]*)(\d{0,9})(?:\.(\d{0,9}))?[hlLzjt]*")
@@ -26,6 +28,12 @@ class Directive(NamedTuple):
         if self.conversion in ("eEfFgGaA" if element.is_float else "diuoxXc"):
             return self
         return self._replace(conversion="f" if element.is_float else "d", precision=None)
+
+    def breaks_rows(self, shape: tuple[int, ...]) -> bool:
+        """Whether a tile is too wide for one line, even with its shortest numbers."""
+        digits = 6 if self.precision is None else self.precision
+        shortest = max(self.width, digits + 2 if self.conversion in "eEfF" else 1)
+        return len(shape) > 1 and math.prod(shape) * (shortest + len(", ")) > _LINE_WIDTH
 
     def c_format(self) -> str:
         precision = "" if self.precision is None else f".{self.precision}"

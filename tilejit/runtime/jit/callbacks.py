@@ -86,9 +86,7 @@ class Host:
         import numpy as np
 
         flags = np.frombuffer(ctypes.string_at(a, b), np.uint8).reshape(op["condition"].shape)
-        return reports.failed_assertion(
-            op, block, list(map(tuple, np.argwhere(flags == 0).tolist()))
-        )
+        return reports.failed_assertion(self.launch, op, block, np.argwhere(flags == 0).tolist())
 
     def sources(self, op: Op, buffers: Sequence[Buffer]) -> list[Buffer]:
         """The arguments and globals that a memory op's addresses may derive from."""

@@ -19,6 +19,7 @@ from tilejit.lowering.passes.base import Guard, guard_that
 from tilejit.lowering.passes.pipeline import OPTIMIZATIONS, Plan, plan_general, plan_launch
 from tilejit.lowering.specialization import Specialization
 from tilejit.lowering.target.machine import Machine
+from tilejit.runtime import profile
 from tilejit.runtime.jit import llvm
 from tilejit.runtime.jit.callbacks import moved
 from tilejit.runtime.jit.compile import Variant, compile_variant, is_on_disk, listing
@@ -49,7 +50,7 @@ def variants_of(module: Module, function: Function) -> Variants:
     """Kernels with the same ops at the same lines share them."""
     kernel = Analyzed(module, canonical(function))
     key = kernel.fingerprint, function.location, *(op.location for op in kernel.ops)
-    return _shared.setdefault(key, Variants(kernel))
+    return _shared.setdefault(key, Variants(kernel, function))
 
 
 def _evaluate(*args: Any) -> Any:
@@ -68,8 +69,8 @@ def current_machine() -> Machine:
 
 
 class Variants:
-    def __init__(self, kernel: Analyzed) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Analyzed, named: Function) -> None:
+        self.kernel, self._named = kernel, named
         self._compiled: dict[Specialization, Variant] = {}
         self._waiting: dict[Specialization, Hotness] = {}
         self._reporter = Reporter(kernel)
@@ -85,7 +86,7 @@ class Variants:
         is_narrow = any(op["lhs"].element.bytes < 4 for op in kernel.products)
         if is_narrow and machine.has_amx and not may_use_amx():
             machine = machine.without_amx()
-        threads = 1 if kernel.effects.prints else settings.num_threads()
+        threads = 1 if kernel.effects.prints or launch.is_dry_run else settings.num_threads()
         return LaunchFacts(
             kernel,
             launch,
@@ -99,11 +100,15 @@ class Variants:
 
     def launcher(self, launch: Launch, plan: Plan) -> Run:
         """It takes the words that come out of the plan's guards."""
-        key = plan.specialization
+        key, start = plan.specialization, time.perf_counter()
         if not (variant := self._compiled.get(key)):  # two threads may both build it, with no harm
             variant = self._compiled[key] = compile_variant(self.kernel, key)
         self._reporter.report(plan, variant.remarks)
-        return bind_launcher(self.kernel, launch, plan.facts, variant)
+        run = bind_launcher(self.kernel, launch, plan.facts, variant)
+        if launch.is_dry_run:
+            return run
+        profile.compiled(self._named, start, plan.remarks + variant.remarks)
+        return profile.timed(self._named, run)
 
     def repeater(self, launch: Launch, check: str, repeats: bool = False) -> Run:
         """With `repeats`, for all the launches that `Kernel.repeater` allows."""

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.ir.literals import floats
 from tilejit.triton.translate import libdevice
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import RULES, Translator, translates
-from tilejit.triton.translate.tiles import Tile
 
 _SIGNED, _UNSIGNED = {"signedness": "signed"}, {"signedness": "unsigned"}
 _NAMESAKES = "addf subf mulf divf remf negf addi subi andi ori xori shli"

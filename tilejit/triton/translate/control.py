@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from tilejit import limits
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.ir.nodes import Dense, Op
 from tilejit.triton.translate.mlir import Block, Node
 from tilejit.triton.translate.rules import Translator, translates
-from tilejit.triton.translate.tiles import Tile
 
 
 class _Graph:

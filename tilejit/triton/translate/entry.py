@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tilejit.errors import Location
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.ir.nodes import Function, Value
 from tilejit.ir.rewrite import remove_dead_ops
 from tilejit.ir.verifier import verify_function
@@ -16,7 +17,6 @@ from tilejit.ir.walk import blocks_of
 from tilejit.triton.translate import arithmetic, control, memory, printing, products
 from tilejit.triton.translate.mlir import parse_functions
 from tilejit.triton.translate.rules import Translator
-from tilejit.triton.translate.tiles import Tile
 
 # Importing these registers their rules.
 _RULE_MODULES = arithmetic, control, memory, printing, products

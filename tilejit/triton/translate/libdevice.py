@@ -11,9 +11,9 @@ import re
 from collections.abc import Callable
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.triton.translate import special
 from tilejit.triton.translate.special import copy_sign, log1p, nearest
-from tilejit.triton.translate.tiles import Tile
 
 Function = Callable[..., Tile]
 _MODES = {"rn": "nearest_even", "rz": "zero", "rd": "negative_inf", "ru": "positive_inf"}

@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.triton.translate.control import break_unless, fold, scalar_pairs
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates
-from tilejit.triton.translate.tiles import Tile
 
 # Triton's enums, which count from 1.
 _ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates
-from tilejit.triton.translate.tiles import Tile
 
 _I32 = t.TileType((), t.I32)
 

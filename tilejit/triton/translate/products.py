@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.ir.checks import ACCUMULATORS
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates
-from tilejit.triton.translate.tiles import Tile
 
 _TF32, _E2M1 = 0, 4  # in Triton's enums of precisions and of scaled formats
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tilejit.errors import Location
 from tilejit.ir import types as t
+from tilejit.ir.builder import Builder, Tile
 from tilejit.ir.nodes import called_from
 from tilejit.triton.translate.mlir import Block, Node
-from tilejit.triton.translate.tiles import Builder, Tile
 
 # It takes the translator, the op and its operands, and gives a tile, several or None.
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
+_TYPE = re.compile(r"(?:tensor<((?:\d+x)*))?(!tt\.ptr<)?(\w+)(?:,\d+)?>*")
 
 
 def translates(*names: str) -> Callable[[Rule], Rule]:
@@ -33,6 +35,13 @@ class Translator(Builder):
         self.values: ChainMap[str, Tile] = ChainMap()
         self.calls: list[Location] = []
         self.is_in_combiner = False
+
+    def type(self, text: str) -> t.TileType:
+        """From Triton's spelling."""
+        if not (found := _TYPE.fullmatch(text)) or found[3] not in t.SCALARS:
+            raise self.refuse(f"values of the type {text}")
+        scalar, shape = t.SCALARS[found[3]], tuple(map(int, (found[1] or "").split("x")[:-1]))
+        return t.TileType(shape, t.Pointer(scalar) if found[2] else scalar)
 
     def result(self, node: Node) -> t.TileType:
         return self.type(node.types[0])

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilejit.ir import types as t
+from tilejit.ir.builder import Tile
 from tilejit.triton.translate import coefficients
-from tilejit.triton.translate.tiles import Tile
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 _ROOT_HALF_ERROR = -4.833646656726457e-17  # what f64 leaves out of it

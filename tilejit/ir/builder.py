@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from tilejit.ir.table import OPS, complete
 
 Shape = tuple[int, ...]
 _MOST_OPS = 1 << 20
-_TYPE = re.compile(r"(?:tensor<((?:\d+x)*))?(!tt\.ptr<)?(\w+)(?:,\d+)?>*")
 _PREDICATES = {
     "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_than_or_equal",
     "gt": "greater_than", "ge": "greater_than_or_equal",
@@ -33,13 +31,6 @@ class Builder:
 
     def refuse(self, what: str, *notes: str) -> UnsupportedError:
         return UnsupportedError(f"tilejit cannot run {what}", self.location, notes)
-
-    def type(self, text: str) -> t.TileType:
-        """From Triton's spelling."""
-        if not (found := _TYPE.fullmatch(text)) or found[3] not in t.SCALARS:
-            raise self.refuse(f"values of the type {text}")
-        scalar, shape = t.SCALARS[found[3]], tuple(map(int, (found[1] or "").split("x")[:-1]))
-        return t.TileType(shape, t.Pointer(scalar) if found[2] else scalar)
 
     def op(self, name: str, types: Sequence[t.Type], *operands: Any, **attrs: Any) -> list[Tile]:
         """Operands come in the table's order: each a tile, a list of them or None."""
