@@ -61,11 +61,14 @@ def _pieces(lines: list[str], longest: int) -> Iterator[range]:
         changes[last + 1] -= 1
     open_spans = list(itertools.accumulate(changes))
     for label, end in itertools.pairwise([-1, *outer, len(lines)]):
-        start = label + 1
+        start = block = label + 1
         for n in range(start, end):
-            if n - start >= longest // 3 and not open_spans[n] and not _is_label(lines[n]):
+            block = n if _is_label(lines[n]) else block
+            # LLVM's schedulers take the square of a basic block, which the frame makes longer.
+            is_long = n - start >= longest // 3 or n - block >= longest // 12
+            if is_long and not open_spans[n] and not _is_label(lines[n]):
                 yield range(start, n)
-                start = n
+                start = block = n
         if end - start >= longest // 30:
             yield range(start, end)
 

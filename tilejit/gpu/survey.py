@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import time
 import weakref
 from typing import Any
@@ -20,12 +21,17 @@ _SECONDS_AT_FIRST, _SHARE = 5, 0.1  # in all: so many, and this share of the run
 _MOST_BYTES = 1 << 26
 
 
+def _program_threads() -> set[threading.Thread]:
+    """Daemons are those of libraries, as a rule: autograd's, or a progress bar's."""
+    return {each for each in threading.enumerate() if not each.daemon}
+
+
 class Survey:
     """A plugin of pytest."""
 
     def __init__(self) -> None:
         self.findings: dict[str, str] = {}
-        self.skipped = 0
+        self.skipped, self._threads = 0, _program_threads()
         self._counts = weakref.WeakKeyDictionary[Any, int]()
         self._start, self._spent = time.monotonic(), 0.0
 
@@ -34,6 +40,8 @@ class Survey:
 
         start, count = time.monotonic(), self._counts.get(kernel, 0)
         if count >= _LAUNCHES or graphs.capturing or os.environ.get("TILEJIT_CHECK"):
+            return
+        if not self._threads.issuperset(_program_threads()):  # undoing a launch would undo theirs
             return
         self._counts[kernel] = count + 1
         size = sum(high - low for low, high in (each.span for each in launch.buffers))
@@ -52,6 +60,9 @@ class Survey:
 
     def pytest_sessionstart(self) -> None:
         settings.survey = self
+
+    def pytest_runtest_call(self) -> None:
+        self._threads = _program_threads()
 
     def pytest_sessionfinish(self, session: Any) -> None:
         settings.survey = None

@@ -15,17 +15,19 @@ from tilejit.debug.instrument import kernel as instrument
 from tilejit.debug.instrument.base import NeedsInterpreter
 from tilejit.debug.values import Checks
 from tilejit.errors import KernelError, KernelWarning, TileJitError, diagnostic
-from tilejit.ir.effects import Effects
+from tilejit.ir.effects import Effects, spin_loops
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
 from tilejit.ir.tokens import in_program_order
 from tilejit.launch import Launch
 from tilejit.runtime import profile
+from tilejit.system.process import fork_safe_lock
 
 MODES = {"all": Checks(undefined=True), "nan": Checks(nonfinite=True), "warn": Checks(True, True)}
 # A smaller launch is interpreted sooner than its checks are compiled.
 _FEWEST_BLOCKS, _FEWEST_BYTES = 32, 1 << 18
 _MOST_BLOCKS = 1 << 29  # that a shadow can tell apart
+_lock = fork_safe_lock()
 _warned: set[Hashable] = set()
 
 
@@ -41,9 +43,15 @@ class Checker:
         self._module, self._engine = module, engine
         self._function = in_program_order(function) if is_in_order else function
         self._effects = Effects(self._function)
+        self._may_wait = bool(spin_loops(function))
         self._instrumented: dict[Hashable, Any] = {}
 
     def run(self, launch: Launch, mode: str, run_plainly: Callable[[], None]) -> None:
+        """One at a time, as undoing a launch would undo another's stores; unless it may wait."""
+        with contextlib.nullcontext() if self._may_wait else _lock:
+            self._run(launch, mode, run_plainly)
+
+    def _run(self, launch: Launch, mode: str, run_plainly: Callable[[], None]) -> None:
         if mode == "warn":
             findings = self.findings(launch, MODES[mode])
             try:

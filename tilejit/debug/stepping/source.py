@@ -61,7 +61,7 @@ class Definition:
 
     @functools.cached_property
     def code(self) -> CodeType:
-        """Goes to `LINE` and calls `NEXT_LINE`. Its jumps have no line for a tracer to see."""
+        """Goes to `LINE` and calls `NEXT_LINE`. Its jumps have no line."""
         lines = sorted({each.lineno for each in self.statement_at.values()})
         step = f"if not ({LINE} := {NEXT_LINE}()): return"
         cases = "".join(f"\n  if {LINE} == {line}:\n   {step}\n   continue" for line in lines)
@@ -74,7 +74,7 @@ class Definition:
             for node in ast.walk(_bodies(case)[0][0]):
                 _put_at(node, line)
         code: CodeType = compile(tree, self.file, "exec").co_consts[0]
-        # Without these flags, a debugger finds its variables in the dictionary that `exec` is given.
+        # Without these flags, its variables are those in the dictionary that `exec` is given.
         return code.replace(co_flags=code.co_flags & ~(inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS))
 
     def companions(
