@@ -46,7 +46,8 @@ def emit_kernel(
     grid = [ctx.job[axis] for axis in ("gx", "gy", "gz")]
     ctx.grid = [size.resize("i32") for size in grid]
     for op in ctx.hoisted:
-        ctx.lower_op(op)
+        if op not in ctx.done:
+            ctx.lower_op(op)
     ctx.spans.find_overlaps(ctx.arena, ctx.values)
     ctx.stored_extents = stored_extents(ctx)
     with private_additions(ctx):

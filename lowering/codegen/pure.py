@@ -52,6 +52,7 @@ def _elementwise(ctx: Context, op: Op) -> None:
 
     if (
         op.name == "remi"
+        and op.result.tile.size > 1  # a prefetch works scalars out again, op by op
         and (ops := floored_remainder_ops(ctx.uses, op))
         and ctx.takes("floored-remainder")
     ):

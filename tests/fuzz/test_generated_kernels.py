@@ -9,7 +9,7 @@ pytest.importorskip("cuda.tile")
 from tests.support.generated.check import check, shrink
 from tests.support.generated.generator import generate
 
-SEEDS = range(72)
+SEEDS = [*range(64), 87, 94, 261, 458]  # the last reach padding after a reshape, and a scalar %
 
 
 @pytest.mark.parametrize("seed", SEEDS)

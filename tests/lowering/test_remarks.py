@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tilejit
+import tilejit.cpu
 from tests.support.arrays import normal
 from tests.support.kernels import product
 from tests.support.launching import applied, assembly_for_launch, bound, launch_once
