@@ -84,7 +84,7 @@ def test_an_unknown_name_lists_the_known_ones(monkeypatch):
 def test_the_dump_has_each_pass_and_the_schedule(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEJIT_DUMP_DIR", str(tmp_path))
     compiled, launch = bound(ct.kernel(gather_rows), (512, 8), (X, X.copy()))
-    tilejit.compile(compiled.module).run(launch)
+    tilejit.compile(tilejit.parse(str(compiled.module))).run(launch)  # not yet compiled
     texts = {path.name.partition(".")[2]: path.read_text() for path in tmp_path.iterdir()}
     assert "load_ptr_tko" in texts["mlir"] and "load_ptr_tko" not in texts["1-raise-views.mlir"]
     assert any(name.endswith("-resize-blocks.mlir") and "share<" in texts[name] for name in texts)
