@@ -97,7 +97,7 @@ BINARY = ["hypot", "copysign", "nextafter", "fmod"]
 def test_special_values(name, dtype):
     args = [np.array(EDGES, dtype)]
     args = [each.ravel() for each in np.meshgrid(*args * 2)] if name in BINARY else args
-    reference = TORCH[name] if name in TORCH else lambda x, y: getattr(np, name)(x, y)
+    reference = TORCH[name] if name in TORCH else lambda *_: getattr(np, name)(*args)
     with np.errstate(all="ignore"):
         expected = np.asarray(reference(*map(torch.from_numpy, args))).astype(dtype)
     found = call(name, *args)

@@ -56,7 +56,7 @@ class StreamedLoop:
             if op in self.tiles:
                 self.tiles[op].step, self.tiles[op].is_whole = step, is_whole
                 self.ctx.values[op.result] = self.tiles[op]
-            elif op not in self.ctx.hoisted:
+            elif op not in self.ctx.hoisted and op not in self.ctx.done:
                 self.ctx.lower_op(op)
 
 
