@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tilejit.ir.canonical import fingerprint
 from tilejit.ir.effects import Effects, spin_loops
 from tilejit.ir.match import FOLDS, PRODUCTS, RESHAPING, without_assumptions
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function, Op, Value
+from tilejit.ir.transform.canonical import fingerprint
 from tilejit.ir.walk import backward_slice
 from tilejit.lowering.analysis.accumulators import Accumulator, find_accumulators
 from tilejit.lowering.analysis.invariance import Invariance

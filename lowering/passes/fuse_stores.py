@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from tilejit.ir.match import STORES, is_block_invariant, is_plain_access, stored_value
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Copier
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.rewrite import Copier
 from tilejit.ir.walk import blocks_of
 from tilejit.lowering.analysis.aliasing import Aliasing
 from tilejit.lowering.analysis.function import Analyzed

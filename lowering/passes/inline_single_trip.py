@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Copier, inline_loops, remove_dead_ops
+from tilejit.ir.transform.rewrite import Copier, inline_loops, remove_dead_ops
 from tilejit.ir.walk import backward_slice
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.scalars import Scalars, has_plain_bounds

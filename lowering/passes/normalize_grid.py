@@ -24,7 +24,7 @@ from tilejit.ir.match import (
     without_assumptions,
 )
 from tilejit.ir.nodes import Block, Function, Op, Value
-from tilejit.ir.rewrite import Appender, Copier, inline_loops, remove_dead_ops
+from tilejit.ir.transform.rewrite import Appender, Copier, inline_loops, remove_dead_ops
 from tilejit.ir.walk import carried_arguments
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.scalars import GRID_QUERIES, Scalars, has_plain_bounds

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tilejit.ir.match import tensor_behind
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Copier
+from tilejit.ir.transform.rewrite import Copier
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.scalars import Scalars, has_plain_bounds
 from tilejit.lowering.facts import LaunchFacts

@@ -12,8 +12,8 @@ from tilejit.ir.effects import address_of, synchronises
 from tilejit.ir.literals.floats import padding_bits
 from tilejit.ir.match import constant_of, without_assumptions, without_reshaping
 from tilejit.ir.nodes import Block, Function, Op, Value
-from tilejit.ir.rewrite import Appender, Copier, remove_dead_ops
 from tilejit.ir.shapes import log2
+from tilejit.ir.transform.rewrite import Appender, Copier, remove_dead_ops
 from tilejit.ir.walk import blocks_of
 from tilejit.lowering.analysis.delinearize import Dimension, Reader, Scalar, block_id_times
 from tilejit.lowering.analysis.function import Analyzed

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilejit.ir.nodes import Function
-from tilejit.ir.rewrite import Copier
 from tilejit.ir.shapes import doubled
+from tilejit.ir.transform.rewrite import Copier
 from tilejit.lowering.facts import LaunchFacts
 from tilejit.lowering.passes.base import Choice, Pass
 from tilejit.lowering.passes.block_sizes import shortest_row

@@ -9,7 +9,7 @@ import functools
 
 from tilejit.ir.match import accessed_tile, grid_axes_among, tensor_behind
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Appender
+from tilejit.ir.transform.rewrite import Appender
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.independence import Independence, Share
 from tilejit.lowering.facts import LaunchFacts

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from tilejit.ir import types as t
 from tilejit.ir.match import is_splat
 from tilejit.ir.nodes import Op, Value
-from tilejit.ir.rewrite import Appender, Copier
 from tilejit.ir.shapes import doubled
+from tilejit.ir.transform.rewrite import Appender, Copier
 from tilejit.lowering.analysis.independence import DividedAxis, Independence
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from tilejit.ir.match import constant_of
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Appender
 from tilejit.ir.shapes import log2
+from tilejit.ir.transform.rewrite import Appender
 from tilejit.lowering.analysis.axis_classes import AxisClass, axis_classes
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.facts import LaunchFacts

@@ -10,8 +10,8 @@ import dataclasses
 from tilejit.ir import types as t
 from tilejit.ir.match import constant_of, is_movable
 from tilejit.ir.nodes import Function, Op
-from tilejit.ir.rewrite import Appender
 from tilejit.ir.shapes import log2
+from tilejit.ir.transform.rewrite import Appender
 from tilejit.ir.walk import carried_arguments
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.independence import DividedAxis

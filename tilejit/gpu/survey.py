@@ -17,7 +17,7 @@ from tilejit.gpu import graphs
 
 _LAUNCHES = 3  # of one kernel, each of another class of sizes
 _SECONDS_FOR_ONE = 0.5
-_SECONDS_AT_FIRST, _SHARE = 5, 0.1  # in all: so many, and this share of the run so far
+_SECONDS_AT_FIRST, _SHARE = 10, 0.2  # in all: so many, and this share of the run so far
 _MOST_BYTES = 1 << 26
 
 

@@ -18,7 +18,7 @@ from tilejit.errors import KernelError, KernelWarning, TileJitError, diagnostic
 from tilejit.ir.effects import Effects, spin_loops
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
-from tilejit.ir.tokens import in_program_order
+from tilejit.ir.transform.tokens import in_program_order
 from tilejit.launch import Launch
 from tilejit.runtime import profile
 from tilejit.system.process import fork_safe_lock

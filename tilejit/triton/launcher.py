@@ -15,7 +15,7 @@ from tilejit.gpu import graphs, profiling, strictness
 from tilejit.ir import types as t
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
-from tilejit.ir.tokens import in_program_order
+from tilejit.ir.transform.tokens import in_program_order
 from tilejit.launch import Buffer, Launch
 from tilejit.runtime.arguments import parse_grid, scalar_bits
 from tilejit.runtime.kernel import Kernel

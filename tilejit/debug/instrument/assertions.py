@@ -8,10 +8,10 @@ from tilejit.debug import overflow, preconditions, unwritten
 from tilejit.debug.instrument.base import Instrumenter, NeedsInterpreter, spread
 from tilejit.debug.values import Checks, ops_in_combiners
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.effects import address_of, is_pointer, writes
 from tilejit.ir.nodes import Bounded, DivBy, Function, Op
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.builder import Tile
 
 _PARTIAL = ("divi", "remi", "ftoi", "assume")
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Builder, Tile
 from tilejit.ir.match import tensor_behind
 from tilejit.ir.nodes import Block, Dense, Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.builder import Builder, Tile
 from tilejit.ir.walk import backward_slice, carried_arguments, control_edges, sites
 
 

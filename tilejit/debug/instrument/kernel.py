@@ -15,8 +15,8 @@ from tilejit.debug.values import Checks
 from tilejit.ir.checks import pointee
 from tilejit.ir.effects import Effects, spin_loops, synchronises
 from tilejit.ir.nodes import Function
-from tilejit.ir.rewrite import Copier, remove_dead_ops
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.rewrite import Copier, remove_dead_ops
 from tilejit.ir.verifier import verify_function
 from tilejit.launch import Buffer
 

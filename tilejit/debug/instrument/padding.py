@@ -7,10 +7,10 @@ import functools
 from tilejit.debug.instrument.base import Instrumenter, NeedsInterpreter, spread
 from tilejit.debug.values import ops_in_combiners
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.effects import address_of
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.builder import Tile
 
 _MOVES = ("broadcast", "reshape", "permute", "cat", "extract", "insert")
 _STORED = ("tile", "value", "arg", "val", "cmp")

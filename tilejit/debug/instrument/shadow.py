@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from tilejit.debug.instrument.base import Instrumenter, NeedsInterpreter
 from tilejit.debug.instrument.ordering import Ordering
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.checks import pointee
 from tilejit.ir.effects import Effects, address_of, synchronises, writes
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.builder import Tile
 
 GAP, _MANY_READERS = -1, -2
 _WEAK = {"memory_ordering_semantics": "weak"}

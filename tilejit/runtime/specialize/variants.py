@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from tilejit import settings
-from tilejit.ir.canonical import canonical
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
+from tilejit.ir.transform.canonical import canonical
 from tilejit.launch import Launch
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.facts import LaunchFacts, Words

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.literals import floats
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate import libdevice
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import RULES, Translator, translates

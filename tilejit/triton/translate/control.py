@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from tilejit import limits
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.nodes import Dense, Op
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate.mlir import Block, Node
 from tilejit.triton.translate.rules import Translator, translates
 

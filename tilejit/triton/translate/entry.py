@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tilejit.errors import Location
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.nodes import Function, Value
-from tilejit.ir.rewrite import remove_dead_ops
+from tilejit.ir.transform.builder import Tile
+from tilejit.ir.transform.rewrite import remove_dead_ops
 from tilejit.ir.verifier import verify_function
 from tilejit.ir.walk import blocks_of
 from tilejit.triton.translate import arithmetic, control, memory, printing, products

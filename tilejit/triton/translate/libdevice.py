@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate import special
 from tilejit.triton.translate.special import copy_sign, log1p, nearest
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate.control import break_unless, fold, scalar_pairs
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates
 

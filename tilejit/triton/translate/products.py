@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
 from tilejit.ir.checks import ACCUMULATORS
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate.mlir import Node
 from tilejit.triton.translate.rules import Translator, translates
 

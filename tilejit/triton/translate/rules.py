@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from tilejit.errors import Location
 from tilejit.ir import types as t
-from tilejit.ir.builder import Builder, Tile
 from tilejit.ir.nodes import called_from
+from tilejit.ir.transform.builder import Builder, Tile
 from tilejit.triton.translate.mlir import Block, Node
 
 # It takes the translator, the op and its operands, and gives a tile, several or None.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilejit.ir import types as t
-from tilejit.ir.builder import Tile
+from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate import coefficients
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)

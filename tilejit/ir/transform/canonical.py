@@ -7,7 +7,7 @@ import copy
 from tilejit.ir.match import without_assumptions
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
-from tilejit.ir.rewrite import Copier
+from tilejit.ir.transform.rewrite import Copier
 from tilejit.ir.walk import blocks_of
 
 

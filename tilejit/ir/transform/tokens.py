@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.nodes import Block, Function, Op, Value
-from tilejit.ir.rewrite import Appender, Copier
 from tilejit.ir.table import OPS
+from tilejit.ir.transform.rewrite import Appender, Copier
 
 
 def _takes_token(op: Op) -> bool:

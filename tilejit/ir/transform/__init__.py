@@ -1,0 +1,1 @@
+"""Tools that build a function, or make one from another."""
