@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist worksteal
 BENCH_ARGS ?=
-SWEEP_ARGS ?= 0:5000 --at-least 100
+SWEEP_ARGS ?= 0:7500 --at-least 100
 # The release that the figures in docs/ were measured against.
 TORCH = torch==2.13.0
 TOO_OLD = tilejit needs Python 3.11 or later: name one with make PYTHON=python3.11

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -55,6 +56,10 @@ class Launcher:
         self._source, self._signature = source, signature
         self.function = translate(source, {}, {})  # so that what cannot run is refused at once
         self._elements = [value.element for value in self.function.body.args]
+        self._is_parameter = [kind != "constexpr" for kind in signature.values()]
+        self._is_flat = not any(
+            isinstance(kind, tuple) or kind.startswith("tensordesc") for kind in signature.values()
+        )
         self._kernels: dict[Any, Kernel] = {}
         self._repeats = OrderedDict[Any, tuple[Callable[..., None], list[Any]]]()
         self._makes_pointers = any(op.name == "int_to_ptr" for op in self.function.body.walk())
@@ -114,7 +119,12 @@ class Launcher:
         """
         key: list[Any] = [settings.fingerprint()]
         values, views, storages, torch = [], [], dict[int, int](), sys.modules.get("torch")
-        for (_, value, is_fixed), element in zip(self._flatten(given), self._elements, strict=True):
+        flat = (
+            zip(itertools.compress(given, self._is_parameter), itertools.repeat(False))
+            if self._is_flat
+            else [each[1:] for each in self._flatten(given)]
+        )
+        for (value, is_fixed), element in zip(flat, self._elements, strict=True):
             if isinstance(element, t.Scalar):
                 values.append(_bits(value, element, "an argument"))
                 key += [value] * is_fixed

@@ -1,6 +1,6 @@
 """Check a range of generated kernels, count the optimisations that they use, and shrink failures.
 
-python -m tests.support.generated.sweep 0:5000 --at-least 100
+python -m tests.support.generated.sweep 0:7500 --at-least 100
 """
 
 import faulthandler
