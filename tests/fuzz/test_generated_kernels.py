@@ -26,7 +26,8 @@ def test_turning_an_optimization_off_changes_no_bit(seed):
     assert not verdict.problem, f"{verdict.problem}: {verdict.detail}\n{program}"
 
 
-def test_the_slice_catches_a_wrong_rule_for_reading_past_an_edge(monkeypatch):
+def test_the_slice_catches_a_wrong_rule_for_reading_past_an_edge(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEJIT_CACHE_DIR", str(tmp_path))  # the usual one has the right code
     always = property(lambda self: True, lambda self, value: None)
     monkeypatch.setattr(DividedAxis, "keeps_positions", always, raising=False)
     programs = (each for each in map(generate, SEEDS) if ".reshape(" in each.source)
