@@ -40,7 +40,10 @@ def choose_gemms(kernel: Analyzed, spec: Specialization, remarks: Remarks) -> di
             (suits_k_loop(machine, op, spec.disabled), "its integers are summed as floats"),
         )
         dot = dot_for(machine, op, spec.disabled)
-        swapped, rows = _orientation(op, spec, dot, in_k_loop)
+        loop = kernel.uses.loop_of[op]
+        # The microkernels for a few rows cannot stop part of the way through an unrolled trip.
+        sizes = spec.sizes._replace(few_rows=0) if loop and "steps" in loop.attrs else spec.sizes
+        swapped, rows = _orientation(op, spec._replace(sizes=sizes), dot, in_k_loop)
         is_allowed = not swapped or remarks.allows("swap-operands", op)
         if not is_allowed or (rows and not remarks.takes("transposed-b", op)):
             swapped, rows = False, 0

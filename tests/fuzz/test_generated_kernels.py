@@ -9,7 +9,8 @@ pytest.importorskip("cuda.tile")
 from tests.support.generated.check import check, shrink
 from tests.support.generated.generator import generate
 
-SEEDS = [*range(64), 87, 94, 261, 458]  # the last reach padding after a reshape, and a scalar %
+# The last ones reach padding after a reshape, a scalar %, and an unrolled K loop of one row.
+SEEDS = [*range(64), 87, 94, 261, 458, 6182]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
