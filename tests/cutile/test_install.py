@@ -43,14 +43,31 @@ def mac(tmp_path):
     return copy
 
 
-@pytest.mark.skipif(versions.version_name() != "1.4.0", reason="needs cuda-tile 1.4.0")
-@pytest.mark.parametrize(
-    ("imports", "through"),
-    [("tilejit.cpu, cuda.tile as ct", ()), ("cuda.tile as ct", ("-m", "tilejit", "exec"))],
-)
-def test_1_4_0_runs_without_its_extension(mac, tmp_path, imports, through):
-    done = run_python(tmp_path, f"import {imports}{PROGRAM}", through=through)
+ON_THE_DEVICE = """
+import cuda.tile as ct
+import cupy as cp
+
+@ct.kernel
+def double(x, out):
+    ct.store(out, (0,), ct.load(x, (0,), (4,)) * 2)
+
+out = cp.zeros(4)
+ct.launch(cp.cuda.get_current_stream(), (1,), double, (cp.arange(4.0), out))
+print(out.tolist(), ct._cext.__name__)
+"""
+needs_1_4_0 = pytest.mark.skipif(versions.version_name() != "1.4.0", reason="needs cuda-tile 1.4.0")
+
+
+@needs_1_4_0
+def test_1_4_0_runs_without_its_extension(mac, tmp_path):
+    done = run_python(tmp_path, f"import tilejit.cpu, cuda.tile as ct{PROGRAM}")
     assert done.stdout == f"{RESULT} tilejit.cutile.extension\n", done.stderr
+
+
+@needs_1_4_0
+def test_and_on_the_imitated_gpu(mac, tmp_path):
+    done = run_python(tmp_path, ON_THE_DEVICE, through=("-m", "tilejit", "exec"))
+    assert done.stdout == "[0.0, 2.0, 4.0, 6.0] tilejit.cutile.extension\n", done.stderr
 
 
 @pytest.mark.parametrize(
