@@ -13,6 +13,20 @@ NAME = "CPU (tilejit)"
 CAPABILITY = (10, 0)  # the oldest GPU that has every dtype
 CUDA_VERSION = 13010
 LARGEST_GRID = (1 << 31) - 1, 65535, 65535
+# As CUDA numbers them.
+ATTRIBUTE_NUMBERS = {
+    "MaxThreadsPerBlock": 1, "MaxBlockDimX": 2, "MaxBlockDimY": 3, "MaxBlockDimZ": 4,
+    "MaxGridDimX": 5, "MaxGridDimY": 6, "MaxGridDimZ": 7, "MaxSharedMemoryPerBlock": 8,
+    "TotalConstantMemory": 9, "WarpSize": 10, "MaxRegistersPerBlock": 12, "ClockRate": 13,
+    "MultiProcessorCount": 16, "Integrated": 18, "CanMapHostMemory": 19, "ComputeMode": 20,
+    "ConcurrentKernels": 31, "EccEnabled": 32, "PciBusId": 33, "PciDeviceId": 34,
+    "MemoryClockRate": 36, "GlobalMemoryBusWidth": 37, "L2CacheSize": 38,
+    "MaxThreadsPerMultiProcessor": 39, "UnifiedAddressing": 41, "PciDomainId": 50,
+    "ComputeCapabilityMajor": 75, "ComputeCapabilityMinor": 76,
+    "MaxSharedMemoryPerMultiprocessor": 81, "MaxRegistersPerMultiprocessor": 82,
+    "ManagedMemory": 83, "IsMultiGpuBoard": 84, "MaxSharedMemoryPerBlockOptin": 97,
+    "MaxBlocksPerMultiprocessor": 106, "MemoryPoolsSupported": 115, "ClusterLaunch": 120,
+}  # fmt: skip
 
 
 def processors() -> int:
@@ -51,6 +65,11 @@ def attributes() -> dict[str, int]:
         **dict.fromkeys(("Integrated", "IsMultiGpuBoard", "EccEnabled", "ComputeMode"), 0),
         **dict.fromkeys(("PciBusId", "PciDeviceId", "PciDomainId"), 0),
     }
+
+
+def attribute(number: int) -> int:
+    """The device has none of the features that are not listed."""
+    return next((n for name, n in attributes().items() if ATTRIBUTE_NUMBERS[name] == number), 0)
 
 
 def properties() -> dict[str, Any]:

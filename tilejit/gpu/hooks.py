@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.machinery
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -93,7 +94,9 @@ def install() -> None:
     watch(*_ADAPTERS, *_STAND_INS, *_PACKAGES)
 
 
-def pass_to_children() -> None:
+def pass_to_children(to_rust: bool = True) -> None:
+    if to_rust:
+        _call("tilejit.rust.standin.environment:enter_from_python")
     inherited = os.environ.get("PYTHONPATH", "")
     if _STARTUP not in inherited.split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, inherited]))
@@ -103,3 +106,9 @@ def exec_python(args: Sequence[str]) -> NoReturn:
     """Become `python args`, so that argv, signals and the exit status are the program's."""
     pass_to_children()
     become([sys.executable, *args])
+
+
+def exec_command(program: str, args: Sequence[str]) -> NoReturn:
+    _call("tilejit.rust.standin.environment:enter_for", program)
+    pass_to_children(to_rust=False)
+    become([shutil.which(program) or program, *args])

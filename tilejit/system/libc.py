@@ -48,6 +48,7 @@ def initialise_locks(mutex: int, condition: int) -> None:
 @functools.cache
 def has_cuda_driver() -> bool:
     try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        driver = ctypes.CDLL("libcuda.so.1")
+        return not hasattr(driver, "tilejit_stand_in") and driver.cuInit(0) == 0
     except (OSError, AttributeError):
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pathlib
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -58,3 +59,21 @@ def write_private(path: str, name: str, draft: str, data: bytes) -> None:
         with open(draft, "xb", opener=_opener(folder)) as file:
             file.write(data)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def make_private_folder(path: str) -> str:
+    """Its real path, in which nobody else can put another folder in the place of any."""
+    missing, above = [], os.path.abspath(path)
+    while not os.path.exists(above):
+        missing.append(above)
+        above = os.path.dirname(above)
+    for folder in reversed(missing):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    real = pathlib.Path(path).resolve()
+    for status in (each.stat() for each in real.parents):
+        is_sticky = status.st_mode & stat.S_ISVTX and status.st_uid in (os.geteuid(), 0)
+        if not (is_sticky or is_private(status)):
+            raise SharedFolderError
+    if not is_private(real.stat()):
+        raise SharedFolderError
+    return str(real)

@@ -58,11 +58,7 @@ def snake_case(attribute: str) -> str:
 
 def _attribute(attribute: int, index: Any) -> int:
     calls.check_device(index)
-    if not isinstance(attribute, IntEnum):  # their numbers here are not CUDA's
-        raise TypeError(
-            f"the attribute is {type(attribute).__name__}, expected a member of the enum"
-        )
-    return list(device.attributes().values())[attribute]
+    return device.attribute(int(attribute))
 
 
 def _of_the_device(answer: Callable[[], Any]) -> Callable[..., Any]:
@@ -122,7 +118,10 @@ def fill_driver(module: ModuleType) -> None:
             for n in (1, 2, 4)
         },
     }
-    attributes = [f"CU_DEVICE_ATTRIBUTE_{snake_case(name).upper()}" for name in device.attributes()]
+    attributes = {
+        f"CU_DEVICE_ATTRIBUTE_{snake_case(name).upper()}": n
+        for name, n in device.ATTRIBUTE_NUMBERS.items()
+    }
     define(
         module,
         CUresult=CUresult,
@@ -163,7 +162,8 @@ def fill_runtime(module: ModuleType) -> None:
         cudaStream_t=stream,
         cudaEvent_t=event,
         cudaDeviceAttr=_enum(
-            "cudaDeviceAttr", [f"cudaDevAttr{name}" for name in device.attributes()]
+            "cudaDeviceAttr",
+            {f"cudaDevAttr{name}": n for name, n in device.ATTRIBUTE_NUMBERS.items()},
         ),
         cudaMemcpyKind=_enum("cudaMemcpyKind", [f"cudaMemcpy{way}" for way in _COPIES]),
         **dict.fromkeys(("cudaStreamDefault", "cudaEventDefault", "cudaHostAllocDefault"), 0),

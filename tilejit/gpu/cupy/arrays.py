@@ -160,7 +160,7 @@ def wrapped(value: Any, sources: list[ndarray], is_borrowed: bool = False) -> An
     if viewed := [each for each in sources if np.may_share_memory(host, each._tilejit_host)]:
         new._allocation = viewed[0]._allocation
     elif host.nbytes and not is_borrowed:
-        new._allocation = memory.Allocation(allocator, host.nbytes)
+        new._allocation = memory.Allocation(allocator, host.ctypes.data, host.nbytes)
     return new
 
 

@@ -58,7 +58,8 @@ def adopted(x: Any) -> Any:
     """A new tensor's memory becomes the device's."""
     if x.layout is not _STRIDED:
         return _sparse(x, adopted, GPU)
-    x._allocation = memory.Allocation(allocator, x.nbytes)
+    storage = x.untyped_storage()
+    x._allocation = memory.Allocation(allocator, storage.data_ptr(), storage.nbytes())
     new = _import(relabel_unchecked(_export(x), DEVICE))
     return _with_flags(new, x) if x.is_conj() else new
 

@@ -1,0 +1,1 @@
+"""cuTile Rust: running its programs, reading its kernels, and translating to it."""
