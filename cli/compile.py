@@ -24,7 +24,8 @@ def command(
 ) -> None:
     """Compile kernels for C and Rust programs, which then need no Python.
 
-    FILE is Tile IR text or bytecode, or - for standard input. Every entry is compiled unless
+    FILE is Tile IR text or bytecode, a .cu or .rs file, or - for standard input.
+    Every entry is compiled unless
     --entry names one.
     """
     from tilejit.runtime.aot import export
@@ -32,4 +33,4 @@ def command(
 
     for path in (output, *([header] if header else [])):
         files.check_output(path, file)
-    export(read_module(file), output, header, cpu, target, entry)
+    export(read_module(file, entry), output, header, cpu, target, entry)

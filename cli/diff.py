@@ -46,8 +46,9 @@ def command(
 ) -> None:
     """Compare a port, B, with its reference, A.
 
-    Each is Tile IR text or bytecode, or - for standard input. The verdict is `equivalent` (exit
-    status 0) or `different` (1). --grid, --entry and --arg speak of A.
+    Each is Tile IR text or bytecode, a .cu or .rs file, or - for standard input. The verdict is
+    `equivalent` (exit status 0) or `different` (1).
+    --grid, --entry and --arg speak of A.
     """
     from tilejit.compare import command_line
     from tilejit.compare.numeric import Tolerance
@@ -58,7 +59,7 @@ def command(
     if not run and (args or any(o is not None for o in (grid, grid_b, rtol, atol, timeout))):
         raise click.UsageError("--grid, --grid-b, --arg, --rtol, --atol and --timeout need --run")
     mapping = command_line.read_mapping(maps)
-    ours, theirs = Subject(read_module(a), entry), Subject(read_module(b), entry_b)
+    ours, theirs = Subject(read_module(a, entry), entry), Subject(read_module(b, entry_b), entry_b)
     if run:
         ours, theirs = command_line.ready_to_run(ours, theirs, grid, grid_b, args)
         mapping = mapping or command_line.mapping_by_name(ours, theirs, args)

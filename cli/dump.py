@@ -22,10 +22,11 @@ from tilejit.cli.options import entry_option, read_module
 def command(file: str, stage: str, cpu: str | None, entry: str | None, output: str) -> None:
     """Show the code that a kernel compiles to.
 
-    FILE is Tile IR text or bytecode, or - for standard input.
+    FILE is Tile IR text or bytecode, a .cu or .rs file, or - for standard input.
+
     """
     from tilejit.harness.listings import listing
     from tilejit.system import files
 
     files.check_output(output, file)
-    files.write_text(output, listing(read_module(file), stage, cpu, entry))
+    files.write_text(output, listing(read_module(file, entry), stage, cpu, entry))

@@ -14,7 +14,19 @@ import tilejit
 from tilejit.cli.options import WRONG_INPUT, report
 from tilejit.errors import TileJitError
 
-COMMANDS = ("run", "dump", "verify", "exec", "diff", "trace", "compile", "ops", "info", "cache")
+COMMANDS = (
+    "run",
+    "dump",
+    "verify",
+    "exec",
+    "diff",
+    "translate",
+    "trace",
+    "compile",
+    "ops",
+    "info",
+    "cache",
+)
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 

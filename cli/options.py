@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-entry_option = click.option("--entry", metavar="NAME", help="The entry, if FILE has several.")
+entry_option = click.option(
+    "--entry",
+    metavar="NAME",
+    help="The entry, if FILE has several. A template's has its arguments: 'add<float, 64>'.",
+)
 _grid_option = click.option(
     "--grid", metavar="X[,Y[,Z]]", help="Blocks along each axis.  [default: 1,1,1]"
 )
@@ -48,15 +52,16 @@ timeout_option = click.option(
 FAILED, WRONG_INPUT = 1, 2
 
 
-def read_module(file: str) -> Module:
+def read_module(file: str, entry: str | None = None) -> Module:
     """The verified module in FILE, which is standard input if it is `-`."""
-    from tilejit.ir.reader import load, read_stream
+    from tilejit.ir.reader import parse, read_stream
+    from tilejit.sources import load
 
     if file != "-":
-        return load(file)
+        return load(file, entry)
     if sys.stdin is None:
         raise click.UsageError("FILE is '-', but standard input is closed")
-    return read_stream(sys.stdin.buffer, "<stdin>")
+    return parse(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
 
 
 def report(error: TileJitError) -> int:

@@ -39,7 +39,8 @@ def command(
 ) -> None:
     """Run a kernel and print the arrays that it wrote.
 
-    FILE is Tile IR text or bytecode, or - for standard input. A comment in it such as
+    FILE is Tile IR text or bytecode, a .cu or .rs file, or - for standard input.
+    A comment in it such as
     `// tilejit: --grid 4 --arg x=arange:128` gives defaults for --grid, --entry and --arg.
     """
     from tilejit import settings
@@ -50,7 +51,7 @@ def command(
     settings.set_num_threads(threads)
     clock = progress.Stopwatch()
     with clock.step("read"):
-        invocation = prepare(read_module(file), grid, entry, args, engine)
+        invocation = prepare(read_module(file, entry), grid, entry, args, engine)
     targets = results.save_targets(invocation, saves, file)
     if emit_llvm is not None:
         files.check_output(emit_llvm, file)

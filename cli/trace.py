@@ -37,7 +37,7 @@ def command(
 
     files.check_output(output, file)
     start = ("tilejit", "trace", file, "-o", output)
-    invocation = prepare(read_module(file), grid, entry, args, command=start)
+    invocation = prepare(read_module(file, entry), grid, entry, args, command=start)
     with progress.meter(sys.stderr) as show_progress:
         launch = invocation.bind(timeout, show_progress)
         prints_to = sys.stderr if output == "-" else sys.stdout

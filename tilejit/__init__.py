@@ -17,10 +17,11 @@ from tilejit.errors import (
 
 if TYPE_CHECKING:
     from tilejit.debug.trace import trace
-    from tilejit.ir.reader import load, parse
-    from tilejit.porting import diff
+    from tilejit.ir.reader import parse
+    from tilejit.porting import diff, translate
     from tilejit.runtime.kernel import compile
     from tilejit.settings import set_num_threads
+    from tilejit.sources import load
 
 __version__ = "0.2.0"
 __all__ = [
@@ -37,15 +38,17 @@ __all__ = [
     "parse",
     "set_num_threads",
     "trace",
+    "translate",
 ]
 
 _HOMES = {
     "compile": "tilejit.runtime.kernel",
     "diff": "tilejit.porting",
-    "load": "tilejit.ir.reader",
+    "load": "tilejit.sources",
     "parse": "tilejit.ir.reader",
     "set_num_threads": "tilejit.settings",
     "trace": "tilejit.debug.trace",
+    "translate": "tilejit.porting",
 }
 
 

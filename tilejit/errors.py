@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 _QUOTE_WIDTH = 160
+_PROGRAMS = (".py", ".rs", ".cu", ".cuh", ".h", ".hpp")
 
 
 class Location(NamedTuple):
@@ -42,7 +43,7 @@ def _read_line(file: str, line: int) -> str:
     import os
 
     # The name may come from a bytecode file, so never open a pipe or a device for it.
-    known = file in linecache.cache or (file.endswith((".py", ".rs")) and os.path.isfile(file))
+    known = file in linecache.cache or (file.endswith(_PROGRAMS) and os.path.isfile(file))
     try:
         return linecache.getline(file, line).rstrip("\n") if known else ""
     except (ValueError, SyntaxError):

@@ -1,4 +1,4 @@
-"""`tilejit.diff`, which takes cuTile and Triton kernels as well as Tile IR."""
+"""`tilejit.diff` and `tilejit.translate`, which take cuTile and Triton kernels as well as files."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from tilejit.compare.execute import Run
 from tilejit.compare.numeric import Tolerance
 from tilejit.compare.report import Comparison
 from tilejit.compare.subjects import Subject, compare
-from tilejit.errors import launch_error
+from tilejit.errors import UnsupportedError, launch_error
 from tilejit.ir.module import Module
-from tilejit.ir.reader import load
+from tilejit.ir.reader import find_entry
+from tilejit.launch import Buffer
 from tilejit.runtime.arguments import bind, parse_grid
 from tilejit.runtime.kernel import Kernel, compile
+from tilejit.sources import compile_program, load
 
 
 class _Given(NamedTuple):
@@ -130,3 +132,35 @@ def diff(
         for name, to in (mapping or {}).items()
     }
     return compare(subjects[0], subjects[1], mapping, overlap, Tolerance(rtol, atol))
+
+
+def translate_entries(subject: Subject, buffers: Sequence[Buffer] = ()) -> str:
+    from tilejit.rust.translate.file import to_rust
+
+    module, entry = subject.module, subject.entry
+    everything = module.entries if entry is None else []
+    return to_rust(everything or [find_entry(module, entry)], buffers)
+
+
+def read_port(text: str, name: str) -> Subject:
+    return Subject(compile_program(text, name, ".rs"))
+
+
+def translate(kernel: Any, *, to: str = "rust", check: bool = True) -> str:
+    """The source of a port to cuTile Rust. `kernel` is anything that a side of `diff` can be.
+
+    With `check`, the port is built and compared by data flow, and a difference is an error.
+    """
+    if to != "rust":
+        raise launch_error(ValueError, f"to is {to!r}, expected 'rust'")
+    given = _read(*_split(kernel, "the kernel"), None, "the kernel")
+    buffers = given.arguments.buffers if given.is_triton and given.arguments else ()
+    text = translate_entries(given.subject, buffers)
+    if check:
+        report = compare(
+            given.subject, read_port(text, "<port>"), None, True, Tolerance(None, None)
+        )
+        if report.verdict != "equivalent":
+            notes = [str(report), "check=False gives the source all the same"]
+            raise UnsupportedError("the port is not proved equivalent", notes=notes)
+    return text

@@ -44,7 +44,7 @@ def read_defaults(module: Module, entry: str | None) -> Defaults:
     """
     defaults, subject = Defaults(), None
     defaults.entry = entry and entry.removeprefix("@")
-    text = module.source if isinstance(module.source, str) else ""
+    text = module.program or (module.source if isinstance(module.source, str) else "")
     line, counted_to = 1, 0
     for comment in _COMMENT.finditer(text):
         line, counted_to = line + text.count("\n", counted_to, comment.start()), comment.start()

@@ -123,6 +123,12 @@ class Function:
         self.hints: dict[str, Any] = {}
         self.attrs: dict[str, Any] = {}  # only passes set them; the op table lists them
 
+    def name_parameters(self, names: list[str]) -> None:
+        """As its source does, if that has one for each."""
+        if len(set(names)) == len(names) == len(self.body.args):
+            for parameter, name in zip(self.body.args, names, strict=True):
+                parameter.name = name
+
     def number_ops(self) -> None:
         """For whatever makes a module's source. A rewrite keeps the numbers that it finds."""
         for serial, op in enumerate(self.body.walk()):

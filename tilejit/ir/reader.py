@@ -30,9 +30,7 @@ def parse(source: str | bytes, filename: str = "<string>") -> Module:
     """Read and verify Tile IR text or bytecode. Errors name `filename`."""
     if not isinstance(source, str | bytes | bytearray | memoryview):
         raise ParseError(f"expected Tile IR text or bytes, not {type(source).__name__}")
-    if len(source) > limits.FILE_BYTES:
-        message = f"the input is past the limit of {limits.FILE_BYTES >> 20} MiB"
-        raise ParseError(message, Location(filename))
+    _check_size(len(source), filename)
     source = source if isinstance(source, str) else bytes(source)
     if isinstance(source, str):
         module = _read_text(source, filename)
@@ -54,6 +52,17 @@ parse.__module__ = "tilejit"  # pickles of modules name it, so they must name it
 
 def load(path: str | os.PathLike[str]) -> Module:
     """Read and verify a file of Tile IR text or bytecode."""
+    data, name = read_file(path), os.fsdecode(path)
+    try:
+        return parse(data, name)
+    except ParseError as error:
+        if name.endswith(".py"):
+            note = "a Python program that launches cuTile kernels runs with tilejit exec"
+            error.notes.append(note)
+        raise
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise ParseError(f"expected a path, not {type(path).__name__}",
                          notes=["tilejit.parse reads text or bytes from memory"])  # fmt: skip
@@ -63,57 +72,63 @@ def load(path: str | os.PathLike[str]) -> Module:
     try:
         with open(name, "rb") as file:
             return read_stream(file, name)
-    except ParseError as error:
-        if name.endswith(".py"):
-            error.notes.append(
-                "a Python program that launches cuTile kernels runs with tilejit exec"
-            )
-        raise
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ParseError(f"cannot read the file: {reason}", Location(name)) from None
 
 
-def read_stream(stream: BinaryIO, name: str) -> Module:
+def read_stream(stream: BinaryIO, name: str) -> bytes:
     data = bytearray()
     while len(data) <= limits.FILE_BYTES and (chunk := stream.read(1 << 20)):
         data += chunk
-    return parse(bytes(data), name)
+    _check_size(len(data), name)
+    return bytes(data)
+
+
+def _check_size(size: int, filename: str) -> None:
+    if size > limits.FILE_BYTES:
+        message = f"the input is past the limit of {limits.FILE_BYTES >> 20} MiB"
+        raise ParseError(message, Location(filename))
 
 
 def _read_text(text: str, filename: str) -> Module:
     from tilejit.ir.text.parser import parse_text
 
-    text = _clean(text)
+    text = clean(text)
     module = parse_text(text, filename)
     module.source = text
     return module
 
 
-def _read_saved_text(data: bytes, filename: str) -> Module:
+def decode(data: bytes, filename: str, expected: str) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
     import charset_normalizer
 
-    for magic, (what, advice) in _OTHER_FORMATS.items():
-        if data.startswith(magic):
-            raise ParseError(f"this is {what}, not Tile IR", Location(filename), [advice])
     # Code has more symbols than the prose that the default threshold suits.
     text = charset_normalizer.from_bytes(
         data, threshold=0.5, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if text is None:
-        message = "this is neither Tile IR text nor Tile IR bytecode"
-        raise ParseError(message, Location(filename), ["if it is text, save it as UTF-8"])
+        raise ParseError(
+            f"this is {expected}", Location(filename), ["if it is text, save it as UTF-8"]
+        )
+    return str(text), text.encoding
+
+
+def _read_saved_text(data: bytes, filename: str) -> Module:
+    for magic, (what, advice) in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise ParseError(f"this is {what}, not Tile IR", Location(filename), [advice])
+    text, encoding = decode(data, filename, "neither Tile IR text nor Tile IR bytecode")
     try:
-        return _read_text(str(text), filename)
+        return _read_text(text, filename)
     except ParseError as error:
-        if text.encoding not in ("ascii", "utf_8"):
-            error.notes.append(
-                f"its encoding was taken to be {text.encoding}; if not, save it as UTF-8"
-            )
+        if encoding not in ("ascii", "utf_8"):
+            error.notes.append(f"its encoding was taken to be {encoding}; if not, save it as UTF-8")
         raise
 
 
-def _clean(text: str) -> str:
+def clean(text: str) -> str:
     """Drop what editors, terminals and chat windows add, keeping every line at its number."""
     text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:

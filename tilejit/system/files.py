@@ -66,3 +66,13 @@ def write_text(path: str, text: str) -> None:
         return
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+@contextlib.contextmanager
+def locked(path: str) -> Iterator[None]:
+    """One process at a time. Not for Windows."""
+    import fcntl
+
+    with open(path, "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

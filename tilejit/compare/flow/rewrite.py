@@ -83,6 +83,8 @@ class Rewriter:
             return self.splat(source, type)
         if name == "permute":
             order = tuple(attrs["permutation"])
+            if source.op == name:
+                order, source = tuple(source.attrs["permutation"][n] for n in order), source.args[0]
             if order == tuple(range(len(order))):
                 return source
             return self.make(name, type, [("source", source)], permutation=order)
@@ -146,6 +148,10 @@ class Rewriter:
         """A cast that changes nothing, or the exact conversion of a constant."""
         if name in ("bitcast", "ptr_to_ptr") and source.type == type:
             return source
+        if name == source.op == "bitcast" or (name, source.op) == ("ptr_to_int", "ptr_to_ptr"):
+            return self.apply(name, type, source.args[0])
+        if name == "bitcast" and source.op == "constant":
+            return self.constant(source.attrs["bits"], type)
         if name == "ftof" and source.op == "constant":
             number: float = floats.decode(source.attrs["bits"], source.tile.element)
         elif name == "itof" and source.value is not None and attrs["signedness"] == "signed":

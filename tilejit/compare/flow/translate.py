@@ -41,7 +41,12 @@ def _attrs(op: Op) -> dict[str, Any]:
     }
     if "inbounds" in attrs:
         attrs["inbounds"] = tuple(map(bool, attrs["inbounds"])) if any(attrs["inbounds"]) else ()
-    return flat_hints(attrs.pop("optimization_hints", None)) | attrs
+    hints = attrs.pop("optimization_hints", None) or {}
+    if len(hints) == 1:  # front ends file an access's hints under whichever GPU they compile for
+        return {
+            f"hint {key}": value for group in hints.values() for key, value in group.items()
+        } | attrs
+    return flat_hints(hints) | attrs
 
 
 class Flow:
@@ -247,8 +252,15 @@ class Flow:
         self._reductions -= 1
         terms.op = op
         combined = [(f"body result {n}", term) for n, term in enumerate(paths[-1].values)]
-        whole = terms.make(op.name, None, [*self._operands(op), *combined], **_attrs(op))
-        return self._results(whole, op.results)
+        operands, attrs = self._operands(op), _attrs(op)
+        (role, source), *others = operands
+        if op.name == "scan" and source.op == "permute" and not others:  # the scan may go first
+            inner = Value(source.args[0].tile)
+            attrs["dim"] = source.attrs["permutation"][attrs["dim"]]
+            whole = terms.make(op.name, None, [(role, source.args[0]), *combined], **attrs)
+            (scanned,) = self._results(whole, [inner])
+            return [terms.rearrange("permute", source.tile, scanned, source.attrs)]
+        return self._results(terms.make(op.name, None, [*operands, *combined], **attrs), op.results)
 
     def _results(self, whole: Term, results: Sequence[Value]) -> list[Term]:
         return [
@@ -273,6 +285,7 @@ class Flow:
         if "mask" in operands and operands["mask"].value == TRUE:
             del operands["mask"]
             operands.pop("paddingValue", None)
+        padding = operands.pop("paddingValue", None)  # it is a `select` after the load
         if "view" in operands and writes(op):
             operands["view"] = views.without_padding(terms, operands["view"])
         waited = tokens.members([operands.pop("token")] if "token" in operands else [])
@@ -293,6 +306,10 @@ class Flow:
         if OPS[op.name].role == "memory":
             self.reaches.append((self._reach(op, operands), op))
         results = self._results(whole, [r for r in op.results if r.type is not t.TOKEN])
+        if padding:
+            results[0] = terms.apply(
+                "select", op.result.tile, operands["mask"], results[0], padding
+            )
         if len(results) < len(op.results):
             results.append(tokens.finish(whole, waited, awaited, regions, changes))
         return results

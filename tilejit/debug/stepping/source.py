@@ -141,6 +141,11 @@ def assignments(statement: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
             pairs += zip(target.elts, value.elts, strict=False)
 
 
+def holds(expression: ast.expr, place: Location) -> bool:
+    start = expression.lineno, expression.col_offset
+    return start < (place.line, place.column) <= (expression.end_lineno, expression.end_col_offset)
+
+
 class Place(NamedTuple):
     definition: Definition
     statement: ast.stmt

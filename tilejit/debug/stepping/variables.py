@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilejit.debug import layout, taint
-from tilejit.debug.stepping.source import Definition, assignments
+from tilejit.debug.stepping.source import Definition, assignments, holds
 from tilejit.errors import Location
 from tilejit.interp.interpreter import Interpreter
 from tilejit.interp.numbers import Array, decode, integer
@@ -58,17 +58,12 @@ def bind(
             value
             for place, value in made
             if isinstance(value.type, t.TileType) and value in interpreter.values
-            if len(pairs) == 1 or _holds(expression, place)
+            if len(pairs) == 1 or holds(expression, place)
         ]
         if own:
             names[name] = value_of(interpreter, own[-1])
         else:
             names.pop(name, None)
-
-
-def _holds(expression: ast.expr, place: Location) -> bool:
-    start = expression.lineno, expression.col_offset
-    return start < (place.line, place.column) <= (expression.end_lineno, expression.end_col_offset)
 
 
 def bind_folded(statement: ast.stmt, names: Names, space: Names) -> None:

@@ -1,0 +1,1 @@
+"""CUDA Tile C++, compiled to Tile IR by NVIDIA's NVRTC."""

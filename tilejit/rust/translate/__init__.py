@@ -1,0 +1,1 @@
+"""From Tile IR to cuTile Rust that people can keep."""
