@@ -13,6 +13,7 @@ import click
 import tilejit
 from tilejit.cli.options import WRONG_INPUT, report
 from tilejit.errors import TileJitError
+from tilejit.system.process import is_closed_pipe
 
 COMMANDS = (
     "run",
@@ -65,11 +66,10 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
             ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            _drop_unwritten_output()
-            ctx.exit(PIPE_CLOSED)
         except OSError as error:
             _drop_unwritten_output()
+            if is_closed_pipe(error):
+                ctx.exit(PIPE_CLOSED)
             place = f"{error.filename}: " if error.filename else ""
             click.echo(f"{place}error: {error.strerror or error}", err=True)
             ctx.exit(WRONG_INPUT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tilejit.errors import (
@@ -40,6 +41,9 @@ __all__ = [
     "trace",
     "translate",
 ]
+
+if os.path.isfile(os.path.join(__path__[0], "cli")):  # Git without symbolic links makes it a file
+    __path__.append(os.path.dirname(__path__[0]))
 
 _HOMES = {
     "compile": "tilejit.runtime.kernel",

@@ -15,7 +15,9 @@ from tilejit.system.private import user_cache_folder
 _LAUNCH_VARIABLES = [
     f"TILEJIT_{name}" for name in ("NUM_THREADS", "ENGINE", "CHECK", "CPU", "DISABLE", "REMARKS")
 ]
-_THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (name.encode() for name in _LAUNCH_VARIABLES)
+_THREADS, _ENGINE, _CHECK, _CPU, _DISABLE, _REMARKS = (
+    name.encode() if os.supports_bytes_environ else name for name in _LAUNCH_VARIABLES
+)
 DEEP_CHECKS = "all", "nan", "warn"
 _chosen_threads: int | None = None
 imitates_gpu = False  # under `tilejit exec`: then memory that is said to be a GPU's is the host's

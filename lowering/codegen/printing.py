@@ -13,6 +13,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.codegen.core.context import Context, lowers
 from tilejit.lowering.codegen.core.loops import in_dense_buffer, loop_nest, with_lanes
 from tilejit.lowering.codegen.tiles.index import bits_of_value
+from tilejit.lowering.llvmir.stdio import snprintf
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.numerics.convert import widen
 
@@ -41,8 +42,9 @@ def _write_number(ctx: Context, value: V, element: t.Element, directive: Directi
         value = value.resize("i32" if directive.conversion == "c" else "i64", signed)
     text = ctx.arena.allocate(_LONGEST_NUMBER).pointer
     # The format is rebuilt from checked parts, so it holds none of the user's text.
-    args = [text, b.i64(_LONGEST_NUMBER), b.data(directive.c_format().encode() + b"\0"), value]
-    length = b.call("snprintf", "i32", args, fixed=3).resize("i64", signed=True)
+    length = snprintf(b, text, _LONGEST_NUMBER, directive.c_format(), value).resize(
+        "i64", signed=True
+    )
     _write(ctx, text, length.intrinsic("smax", 0))
 
 

@@ -21,7 +21,7 @@ _CODES = (
     "BAD_GRID",
 )
 _PREAMBLE = """\
-/* Written by `tilejit compile`. Link with -lm -lpthread.
+/* Written by `tilejit compile`. Link with -lm -lpthread, or on Windows with the UCRT.
  *
  * NAME_launch runs the grid on threads and returns 0 or one of the codes below.
  * NAME_launch_checked takes each buffer's length, in elements of its C type, and stays inside them.

@@ -1,4 +1,4 @@
-"""A module as a library for C: its kernels, and launchers that need only libc and pthreads.
+"""A module as a library for C: its kernels, and launchers that need only the C library and threads.
 
 Threads last for one launch, so the library can be unloaded and its process can fork.
 """
@@ -15,6 +15,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.driver import lower
 from tilejit.lowering.llvmir.builder import Builder, Unit
+from tilejit.lowering.llvmir.stdio import printf
 from tilejit.lowering.llvmir.values import V
 from tilejit.lowering.native.header import Signature, signature_of
 from tilejit.lowering.native.residency import (
@@ -87,7 +88,7 @@ def _write(unit: Unit) -> None:
     b = unit.function(
         "tilejit.write", "void", {"thread": "ptr", "text": "ptr", "length": "i64"}, True
     )
-    b.call("printf", "i32", [b.data(b"%.*s\0"), b.args[2].resize("i32"), b.args[1]], fixed=1)
+    printf(b, "%.*s", b.args[2].resize("i32"), b.args[1])
     b.ret()
 
 
@@ -99,7 +100,7 @@ def _thread_count(unit: Unit) -> None:
         count = b.variable(count_cpus(b))
         setting = b.call("getenv", "ptr", [b.data(b"TILEJIT_NUM_THREADS\0")])
         with b.when(~is_null(setting)):
-            chosen = b.call("atol", "i64", [setting])
+            chosen = b.call("atoi", "i32", [setting]).resize("i64", signed=True)
             count.set((chosen > 0).select(chosen, count.get()))
         static.update(
             "threads", "xchg", count.get().intrinsic("smax", 1).intrinsic("smin", limits.THREADS)
@@ -230,12 +231,12 @@ def _print_assertions(b: Builder, function: Function, job: abi.Record, grid: lis
             number, shape = job["fault_block"], op["condition"].shape
             row = number.op("udiv", grid[0])
             block = [number.op("urem", grid[0]), row.op("urem", grid[1]), row.op("udiv", grid[1])]
-            line = f"block (%lld, %lld, %lld), element [{', '.join(['%lld'] * len(shape))}]: %s\n\0"
+            line = f"block (%lld, %lld, %lld), element [{', '.join(['%lld'] * len(shape))}]: %s\n"
             message = b.data((op.attrs["message"] or "assertion failed").encode() + b"\0")
             flags = job["a"].cast("inttoptr", "ptr")
             with b.loop(job["b"]) as position, b.when(flags.offset(position).load("i8").eq(0)):
                 index = [position >> bits.start & (1 << len(bits)) - 1 for bits in axis_bits(shape)]
-                b.call("printf", "i32", [b.data(line.encode()), *block, *index, message], fixed=1)
+                printf(b, line, *block, *index, message)
 
 
 def _typed_launcher(unit: Unit, signature: Signature, checked: bool) -> None:

@@ -10,7 +10,7 @@ from tilejit.lowering import abi
 from tilejit.lowering.codegen.tiles.arena import ALIGNMENT
 from tilejit.lowering.llvmir.builder import Builder, Unit
 from tilejit.lowering.llvmir.values import V
-from tilejit.lowering.native.system import allocate_aligned
+from tilejit.lowering.native.system import allocate_aligned, free_aligned
 from tilejit.lowering.native.work_stealing import take_chunks
 
 WORK = "tilejit_work"
@@ -51,7 +51,7 @@ def _grow_arena(b: Builder, thread: abi.Record, size: V) -> None:
 
 
 def free_arena(b: Builder, thread: abi.Record) -> None:
-    b.call("free", "void", [thread["arena"]])
+    free_aligned(thread["arena"])
     thread["arena"], thread["arena_bytes"] = 0, 0
 
 

@@ -36,6 +36,7 @@ ARM_CPUS = (
 )  # fmt: skip
 _TRIPLE = re.compile(
     r"(x86_64|aarch64|arm64)(-(unknown|pc|apple))?-(linux(-gnu|-musl)?|(darwin|macosx?)[\d.]*)"
+    r"|x86_64-pc-windows-(msvc|gnu)(-elf)?"
 )
 
 
@@ -53,7 +54,7 @@ def tuned(machine: Machine) -> Machine:
 
 def check_triple(triple: str) -> None:
     if not _TRIPLE.fullmatch(triple):
-        note = "tilejit supports x86_64 and aarch64, on Linux and macOS: aarch64-linux-gnu, say"
+        note = "some that work: aarch64-linux-gnu, arm64-apple-darwin, x86_64-pc-windows-msvc"
         raise UnsupportedError(f"cannot generate code for {triple!r}", notes=[note])
 
 

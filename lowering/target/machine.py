@@ -44,6 +44,14 @@ class Machine(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_apple(self) -> bool:
+        return "apple" in self.triple or "darwin" in self.triple or "macos" in self.triple
+
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def is_amd(self) -> bool:
         return self.has("sse4a")
 

@@ -17,7 +17,17 @@ _AS_STD = "#pragma once\n#include <cuda/std/{}>\nnamespace std {{ using namespac
 _GLOBAL = "".join(
     f"using cuda::std::{sign}int{bits}_t;\n" for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
+# What nvcc gives every file unasked.
+PRELUDE = "tilejit_prelude.h"
+_ALWAYS = """\
+#include <stdint.h>
+#ifndef INFINITY
+#define INFINITY (__builtin_bit_cast(float, 0x7F800000))
+#define NAN (__builtin_bit_cast(float, 0x7FC00000))
+#endif
+"""
 HEADERS = {
+    PRELUDE: _ALWAYS,
     **dict.fromkeys(_FOR_THE_HOST.split(), "namespace std {}\n"),
     **{name: _AS_STD.format(name) for name in _IN_LIBCU.split()},
     **dict.fromkeys(("cstdint", "stdint.h"), _AS_STD.format("cstdint") + _GLOBAL),

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from tilejit import settings
 from tilejit.cpp import nvrtc
-from tilejit.cpp.host_code import HEADERS, only_code, without_host_functions
+from tilejit.cpp.host_code import HEADERS, PRELUDE, only_code, without_host_functions
 from tilejit.errors import LaunchError, Location, ParseError
 from tilejit.ir.module import Module
 from tilejit.ir.nodes import Function
@@ -47,11 +47,8 @@ def _failure(log: str, file: str) -> ParseError:
         if place[0] == file or (os.path.isfile(place[0]) and settings.cache_dir() not in place[0])
     )
     name, line = next(own, (file, "0"))
-    details = [
-        each.strip()
-        for each in rest.splitlines()[3:]
-        if each.strip() and "detected in the compilation" not in each
-    ]
+    context = rest.partition("^\n")[2].partition("detected in the compilation")[0].splitlines()[:-1]
+    details = [each.strip() for each in context if each.strip()]
     return ParseError(error[3], Location(name, int(line)), details[:_MOST_LINES_SHOWN])
 
 
@@ -59,7 +56,10 @@ def _compile(text: str, file: str, expression: str | None, mode: str) -> tuple[b
     """The bytecode, and the expression's symbol if the mode tells it."""
     with _folder_for_headers() as folder, nvrtc.program(text, file, HEADERS) as program:
         options = [mode, "-std=c++20", "-lineinfo", f"--use-bundled-headers={folder}"]
-        options.append(f"--include-path={os.path.dirname(os.path.abspath(file))}")
+        options += (
+            f"--pre-include={PRELUDE}",
+            f"--include-path={os.path.dirname(os.path.abspath(file))}",
+        )
         if not program.compile(options, expression):
             raise _failure(
                 program.output("ProgramLog").rstrip(b"\0").decode(errors="replace"), file
@@ -75,6 +75,14 @@ def _plain_name(symbol: str) -> str:
         if not is_nested:
             break
     return name
+
+
+def _as_given(place: Location, file: str) -> Location:
+    """NVRTC makes the path absolute, and puts a line of its own header first."""
+    while place.caller and not os.path.isfile(place.file):
+        place = place.caller
+    name = file if os.path.abspath(place.file) == os.path.abspath(file) else place.file
+    return place._replace(file=name, caller=place.caller and _as_given(place.caller, file))
 
 
 def _parameter_names(function: Function, name: str) -> list[str]:
@@ -95,6 +103,10 @@ def read_cpp(text: str, file: str, entry: str | None = None) -> Module:
         note = "a template needs its arguments, as in --entry 'add<float, 64>'"
         raise LaunchError("it has no __tile_global__ function to launch", Location(file), [note])
     names = {function: _plain_name(function.name) for function in module.entries}
+    for function in module.functions:
+        function.location = _as_given(function.location, file)
+        for op in function.body.walk():
+            op.location = _as_given(op.location, file)
     counts = Counter(names.values())
     if expression:
         wanted = expression.partition("<")[0].rpartition(":")[2].strip()

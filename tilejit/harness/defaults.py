@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from tilejit.errors import LaunchError, Location
 from tilejit.ir.module import Module
+from tilejit.system.process import split_words
 
 _COMMENT = re.compile(r"^[ \t]*//+[ \t]*tilejit:(.*)$", re.MULTILINE)
 _OPTIONS = ("--grid", "--entry", "--arg")
@@ -25,7 +25,7 @@ class Defaults:
 
 def _options(text: str, place: Location) -> Iterator[tuple[str, str]]:
     try:
-        words = iter(shlex.split(text.translate(_TYPOGRAPHIC_QUOTES)))
+        words = iter(split_words(text.translate(_TYPOGRAPHIC_QUOTES)))
     except ValueError as error:
         raise LaunchError(f"cannot read this comment: {str(error).lower()}", place) from None
     for word in words:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from tilejit.ir.nodes import Value
 from tilejit.launch import Grid, Launch, Progress
 from tilejit.runtime.arguments import describe_parameters
 from tilejit.runtime.kernel import Kernel, compile
+from tilejit.system.process import join_words
 
 _NAMED = re.compile(r"\s*%?([\w$.#-]+)\s*=(.*)", re.DOTALL)
 _SUGGESTED_INTEGER = 16  # front ends often assume that sizes and strides divide by it
@@ -155,7 +155,7 @@ def prepare(
             assigned.setdefault(parameter, (_shaped("zeros", shape), None))
     if missing := [parameter.name for parameter in parameters if parameter not in assigned]:
         start = command or ["tilejit", "run", "-" if module.file == "<stdin>" else module.file]
-        paste = shlex.join([*start, *_suggestion(kernel, sizes, assigned)])
+        paste = join_words([*start, *_suggestion(kernel, sizes, assigned)])
         message = f"@{kernel.function.name} needs a value for {', '.join(missing)}"
         raise _error(kernel, message, None, f"for example: {paste}")
     values = {parameter: _build(kernel, parameter, assigned[parameter]) for parameter in parameters}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import subprocess
 import tempfile
 
@@ -18,6 +17,9 @@ from tilejit.lowering.target.machine import Machine
 from tilejit.runtime.jit import llvm
 from tilejit.runtime.specialize.variants import disabled_optimizations
 from tilejit.system import files
+from tilejit.system.process import split_words
+
+_OBJECTS = ".o", ".obj"
 
 
 def export(
@@ -29,17 +31,20 @@ def export(
     entry: str | None = None,
 ) -> None:
     suffix = os.path.splitext(output)[1]
-    if suffix not in (".o", ".so", ".dylib"):
-        raise LaunchError("the output's name must end in .o, .so or .dylib", Location(output))
+    if suffix not in (*_OBJECTS, ".so", ".dylib", ".dll"):
+        raise LaunchError("the output's name must end in .o, .obj, .so or .dylib", Location(output))
     if header_path and os.path.realpath(header_path) == os.path.realpath(output):
         raise LaunchError("the header and the code need different files", Location(output))
     machine = llvm.find_machine(cpu or (None if triple else settings.cpu()), triple)
     machine = machine.without_amx()  # the program that loads the code would have to ask for it
+    machine = machine._replace(triple=machine.triple.removesuffix("-elf"))
+    if suffix == ".dll" or (machine.is_windows and suffix not in _OBJECTS):
+        raise UnsupportedError("for Windows, tilejit writes only an object file: name it OUT.obj")
     entries = module.entries if module.entries and not entry else [find_entry(module, entry)]
     unit = Unit(machine)
     signatures = define_library(unit, module, entries, disabled_optimizations())
     code = llvm.object_code(str(unit), machine)
-    if suffix != ".o":
+    if suffix not in _OBJECTS:
         code = _link(code, machine)
     with files.replacing(output) as file:
         file.write(code)
@@ -57,7 +62,7 @@ def _link(code: bytes, machine: Machine) -> bytes:
         with open(source, "wb") as file:
             file.write(code)
         try:
-            command = [*shlex.split(linker), "-shared", source, "-o", library, "-lm", "-lpthread"]
+            command = [*split_words(linker), "-shared", source, "-o", library, "-lm", "-lpthread"]
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         except (OSError, ValueError) as error:
             raise UnsupportedError(

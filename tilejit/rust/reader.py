@@ -152,6 +152,7 @@ def read_rust(text: str, file: str, entry: str | None = None) -> Module:
     variables = toolchain.build_variables() | {
         "CUDA_RUST_DEBUG": "line",
         "CARGO_TARGET_DIR": "target",
+        "RUST_BACKTRACE": "0",
     }
     steps = (
         _COMPILE.format(

@@ -16,8 +16,24 @@ _ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 
 
 def usable_cpus() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, cpu_quota(), limits.THREADS)
+    if sys.platform == "win32":
+        from tilejit.system import windows
+
+        allowed = windows.allowed_cpus()
+    elif sys.platform == "darwin":
+        allowed = _performance_cores()
+    else:
+        allowed = min(len(os.sched_getaffinity(0)), cpu_quota())
+    return min(allowed or os.cpu_count() or 1, limits.THREADS)
+
+
+@functools.cache
+def _performance_cores() -> int:
+    """Of a Mac, or 0 if it does not say. A block on an efficiency core would hold up the launch."""
+    count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    name = b"hw.perflevel0.logicalcpu"  # level 0 is the fastest
+    libc.sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return count.value
 
 
 def _words(path: str) -> list[str]:

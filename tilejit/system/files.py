@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -33,6 +34,18 @@ def check_output(path: str, *inputs: str) -> None:
         raise _cannot_write(path, "it is also the input")
 
 
+def _replace(new: str, target: str) -> None:
+    try:
+        os.replace(new, target)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+        # Another process has it open. Most let others write to a file, but not remove it.
+        with open(new, "rb") as source, open(target, "r+b") as file:
+            file.truncate(os.path.getsize(new))  # if that is refused, nothing has changed yet
+            shutil.copyfileobj(source, file)
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` when the `with` ends without an error."""
@@ -49,7 +62,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(aside, target)
+        _replace(aside, target)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -7,12 +7,17 @@ import contextlib
 import ctypes
 import mmap
 import os
+import sys
 import weakref
 
 from tilejit.system.libc import libc
 
 
 def physical_bytes() -> int:
+    if sys.platform == "win32":
+        from tilejit.system import windows
+
+        return windows.physical_bytes()
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -27,7 +32,10 @@ class ZeroedMemory(Pages):
     """Zeroed memory that costs nothing until it is touched."""
 
     def __init__(self, size: int, huge_pages: bool = False) -> None:
-        self._memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        if sys.platform == "win32":
+            self._memory = mmap.mmap(-1, size)
+        else:  # so that a forked child has a copy
+            self._memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         if huge_pages and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):

@@ -15,12 +15,28 @@ class SharedFolderError(PermissionError):
 
 
 def user_cache_folder() -> str:
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default)
+    default = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(
+        sys.platform, "~/.cache"
+    )
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    return os.environ.get(variable) or os.path.normpath(os.path.expanduser(default))
 
 
-def is_private(status: os.stat_result) -> bool:
+def _is_mine(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def is_private(path: str) -> bool:
+    if sys.platform == "win32":
+        from tilejit.system import windows
+
+        return windows.is_private(path)
+    return _is_mine(os.stat(path))
+
+
+def _check(is_fine: bool, error: type[OSError] = SharedFolderError) -> None:
+    if not is_fine:
+        raise error
 
 
 @contextlib.contextmanager
@@ -28,8 +44,7 @@ def _opened(path: str) -> Iterator[int]:
     """A descriptor, so that nobody can put another folder in its place once it is checked."""
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        if not is_private(os.fstat(folder)):
-            raise SharedFolderError
+        _check(_is_mine(os.fstat(folder)))
         yield folder
     finally:
         os.close(folder)
@@ -43,10 +58,16 @@ def _opener(folder: int) -> Callable[[str, int], int]:
 
 def read_private(path: str, name: str) -> bytes:
     """A file of the folder at `path`, which is then marked as recently used."""
+    if sys.platform == "win32":  # where an open file, and the folders above it, cannot be moved
+        with open(whole := os.path.join(path, name), "rb") as file:
+            _check(is_private(path))
+            _check(is_private(whole), PermissionError)
+            with contextlib.suppress(OSError):
+                os.utime(whole)
+            return file.read()
     with _opened(path) as folder, open(name, "rb", opener=_opener(folder)) as file:
         status = os.fstat(file.fileno())
-        if not (stat.S_ISREG(status.st_mode) and is_private(status)):
-            raise PermissionError
+        _check(stat.S_ISREG(status.st_mode) and _is_mine(status), PermissionError)
         with contextlib.suppress(OSError):
             os.utime(file.fileno())
         return file.read()
@@ -55,6 +76,11 @@ def read_private(path: str, name: str) -> bytes:
 def write_private(path: str, name: str, draft: str, data: bytes) -> None:
     """It gets its name only once it is whole."""
     os.makedirs(path, mode=0o700, exist_ok=True)
+    if sys.platform == "win32":
+        _check(is_private(path))
+        pathlib.Path(path, draft).write_bytes(data)
+        os.replace(os.path.join(path, draft), os.path.join(path, name))
+        return
     with _opened(path) as folder:
         with open(draft, "xb", opener=_opener(folder)) as file:
             file.write(data)
@@ -70,10 +96,8 @@ def make_private_folder(path: str) -> str:
     for folder in reversed(missing):
         os.makedirs(folder, mode=0o700, exist_ok=True)
     real = pathlib.Path(path).resolve()
-    for status in (each.stat() for each in real.parents):
+    for status in (each.stat() for each in real.parents if sys.platform != "win32"):
         is_sticky = status.st_mode & stat.S_ISVTX and status.st_uid in (os.geteuid(), 0)
-        if not (is_sticky or is_private(status)):
-            raise SharedFolderError
-    if not is_private(real.stat()):
-        raise SharedFolderError
+        _check(bool(is_sticky) or _is_mine(status))
+    _check(is_private(str(real)))
     return str(real)

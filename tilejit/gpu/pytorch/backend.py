@@ -9,10 +9,10 @@ import torch
 
 from tilejit.errors import UnsupportedError
 from tilejit.gpu.device import always, nothing
+from tilejit.system import cxx
 
-_GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
-# Places in the virtual table of at::AcceleratorHooksInterface, after its two destructors.
-_IS_BUILT, _HAS_PRIMARY_CONTEXT, _INIT = 2, 4, 5
+# Places in the virtual table of at::AcceleratorHooksInterface, after its destructors.
+_IS_BUILT, _HAS_PRIMARY_CONTEXT, _INIT = (cxx.DESTRUCTORS + n for n in (0, 2, 3))
 _TABLE_HEAD, _MOST_METHODS = 2, 64  # words
 _Method = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
 
@@ -23,7 +23,7 @@ def _keep(value: Any) -> Any:
     return value
 
 
-def _register_guard(core: ctypes.CDLL) -> None:
+def _register_guard() -> None:
     """One that is written in Python can be registered for PrivateUse1 alone, so it is moved."""
     kinds = torch._C._autograd.DeviceType
     cuda, private = int(kinds.CUDA), int(kinds.PrivateUse1)
@@ -32,16 +32,28 @@ def _register_guard(core: ctypes.CDLL) -> None:
         def type_(self) -> Any:
             return kinds.CUDA
 
-    guards = (ctypes.c_void_p * (private + 1)).in_dll(core, _GUARDS)
+    registry = cxx.address(
+        torch._C.__file__,
+        "_ZN3c104impl26device_guard_impl_registryE",
+        "c10.dll",
+        "?device_guard_impl_registry@impl@c10@@3V?$array@U?$atomic@PEBUDeviceGuardImplInterface@"
+        f"impl@c10@@@std@@$0{cxx.microsoft_number(private + 1)}@std@@A",
+    )
+    guards = (ctypes.c_void_p * (private + 1)).from_address(registry)
     theirs, guards[private] = guards[private], None
     torch._C._acc.register_python_privateuseone_device_guard(_keep(Guard()))
     guards[cuda], guards[private] = guards[private], theirs
 
 
-def _answer(core: ctypes.CDLL, device: str, answers: dict[int, bool]) -> None:
+def _answer(device: str, answers: dict[int, bool]) -> None:
     """Gives a device's hooks a virtual table of their own, in which these methods are constant."""
     name = f"get{device}Hooks"
-    hooks = ctypes.CFUNCTYPE(ctypes.c_void_p)((f"_ZN2at6detail{len(name)}{name}Ev", core))()
+    symbols = (
+        f"_ZN2at6detail{len(name)}{name}Ev",
+        "torch_cpu.dll",
+        f"?{name}@detail@at@@YAAEBU{device}HooksInterface@2@XZ",
+    )
+    hooks = ctypes.CFUNCTYPE(ctypes.c_void_p)(cxx.address(torch._C.__file__, *symbols))()
     pointer, head = (
         ctypes.c_size_t.from_address(hooks),
         _TABLE_HEAD * ctypes.sizeof(ctypes.c_void_p),
@@ -53,11 +65,11 @@ def _answer(core: ctypes.CDLL, device: str, answers: dict[int, bool]) -> None:
     pointer.value = ctypes.addressof(table) + head
 
 
-def _become_the_accelerator(core: ctypes.CDLL) -> None:
+def _become_the_accelerator() -> None:
     """Autograd runs on no other device, and CUDA's own hooks would need a driver."""
     if (other := torch._C._accelerator_getAccelerator()) and other.type in ("mps", "xpu"):
-        _answer(core, other.type.upper(), {_IS_BUILT: False})
-    _answer(core, "CUDA", dict.fromkeys((_IS_BUILT, _HAS_PRIMARY_CONTEXT, _INIT), True))
+        _answer(other.type.upper(), {_IS_BUILT: False})
+    _answer("CUDA", dict.fromkeys((_IS_BUILT, _HAS_PRIMARY_CONTEXT, _INIT), True))
 
 
 def _avoid_cudnn() -> None:
@@ -71,7 +83,6 @@ def install() -> None:
     if not hasattr(getattr(torch._C, "_acc", None), "DeviceGuard"):
         message = f"imitating a GPU needs torch 2.10 or later, and this is {torch.__version__}"
         raise UnsupportedError(message, notes=["pip install --upgrade torch"])
-    core = ctypes.CDLL(torch._C.__file__)
-    _register_guard(core)
-    _become_the_accelerator(core)
+    _register_guard()
+    _become_the_accelerator()
     _avoid_cudnn()

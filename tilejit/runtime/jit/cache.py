@@ -51,7 +51,7 @@ def _seal(key: str, body: bytes) -> bytes:
 def refusal() -> str | None:
     """Why the folder is not used, if that is because of who may write it."""
     with contextlib.suppress(OSError, ValueError):
-        if not is_private(os.stat(settings.cache_dir())):
+        if not is_private(settings.cache_dir()):
             return "not used, because others can write to it; give it to yourself with mode 700"
     return None
 

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 from tilejit.lowering.target.cpus import check_triple, named_machine, runnable_on, tuned
 from tilejit.lowering.target.machine import MOSTLY_PRODUCTS, Caches, Machine
 from tilejit.system.cpu import cache_sizes
+from tilejit.system.libc import JIT_TRIPLE_SUFFIX, c_functions
 from tilejit.system.process import fork_safe_lock
 
 _lock = fork_safe_lock()  # LLVM's global context is not thread-safe
@@ -20,12 +21,16 @@ _runs = itertools.count()
 _RUNS_FOR_A_BUILDER = 64
 
 
+def _jit_triple() -> str:
+    return str(llvm.get_process_triple()) + JIT_TRIPLE_SUFFIX
+
+
 @functools.cache
 def find_machine(cpu: str | None = None, triple: str | None = None) -> Machine:
     """The host, unless a CPU or a triple is named."""
     if triple or cpu not in (None, "host", "native"):
-        return named_machine(cpu, triple or llvm.get_process_triple())
-    check_triple(triple := llvm.get_process_triple())
+        return named_machine(cpu, triple or _jit_triple())
+    check_triple(triple := _jit_triple())
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # not every system can tell
@@ -45,7 +50,7 @@ def version() -> str:
 
 @functools.cache
 def _target_machine(machine: Machine, level: int = 2) -> Any:
-    if machine.triple == llvm.get_process_triple():
+    if machine.triple == _jit_triple():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
@@ -112,16 +117,34 @@ def object_code(text: str, machine: Machine, quickly: bool = False) -> bytes:
         return bytes(_target_machine(machine, 0 if quickly else 2).emit_object(module))
 
 
+def _link(code: bytes, symbols: Sequence[str]) -> tuple[Any, list[int]]:
+    # The older linker maps code and constants apart, and aborts if they land 2 GiB apart.
+    jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    tracker = builder.link(jit, "tilejit")
+    return (jit, tracker), [tracker[symbol] for symbol in symbols]
+
+
+def _link_without_jitlink(code: bytes, symbols: Sequence[str]) -> tuple[Any, list[int]]:
+    """llvmlite has none on Windows. Its own memory manager keeps the sections together."""
+    for name, address in c_functions().items():
+        llvm.add_symbol(name, address)
+    empty = llvm.parse_assembly(f'target triple = "{_jit_triple()}"')
+    owned = llvm.Target.from_triple(_jit_triple()).create_target_machine()
+    engine = llvm.create_mcjit_compiler(empty, owned, use_lmm=True)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, [engine.get_function_address(symbol) for symbol in symbols]
+
+
 class Library:
     """Loaded machine code. Each has a JIT of its own, because a shared one never frees it all."""
 
     def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
         with _lock:
-            _target_machine(find_machine())
-            # The older linker maps code and constants apart, and aborts if they land 2 GiB apart.
-            self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            for symbol in symbols:
-                builder.export_symbol(symbol)
-            self._tracker = builder.link(self._jit, "tilejit")
-            self.addresses: dict[str, int] = {symbol: self._tracker[symbol] for symbol in symbols}
+            _target_machine(host := find_machine())
+            link = _link_without_jitlink if host.is_windows else _link
+            self._owner, addresses = link(code, symbols)
+        self.addresses = dict(zip(symbols, addresses, strict=True))

@@ -66,7 +66,10 @@ def _tensor(writer: Writer, op: Op) -> None:
         if any(value.type != _INDEX for value in op.operands[name]):
             raise Missing("sizes or strides of any type but i32")
         given = listed(map(writer.text, op.operands[name]))
-        args.append(f"{kind}::<{syntax.sizes(sizes)}> {{ dims: &[{given}] }}")
+        known, noun = syntax.sizes(sizes), name.removeprefix("dynamic")
+        args.append(
+            writer.let(noun, f"{kind}<{known}>", f"{kind}::<{known}> {{ dims: &[{given}] }}")
+        )
     text = f"make_tensor_view({listed(args)}, new_token_unordered())"
     writer.define(op.result, text, False, f"{_array_name(op.result)}_tensor")
 

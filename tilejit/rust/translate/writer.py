@@ -41,6 +41,7 @@ class Writer:
         self._homes = {op: block for op, block, *_ in sites(function.body)}
         self._unwritten = self.uses.copy()
         self._op = Op("entry", function.location)  # the one being written
+        self._steps: list[str] = []  # variables that only the op at hand reads
         self._codes: dict[Value, Code] = {}
         # For each name in scope, the values whose code mentions it. None pins it.
         self._readers: dict[str, list[Value | None]] = {}
@@ -55,6 +56,9 @@ class Writer:
             except Missing as missing:
                 raise syntax.refusal(str(missing), op.location, op) from None
             self._unwritten.subtract(op.inputs)
+            for name in self._steps if not op.regions else ():
+                self._readers[name] = [each for each in self._readers[name] if each]
+            self._steps.clear()
 
     @contextlib.contextmanager
     def scope(self, header: str, **targets: list[str]) -> Iterator[None]:
@@ -102,6 +106,7 @@ class Writer:
     def let(self, wanted: str, type: str, text: str) -> str:
         """A step on the way to a value."""
         self.lines.append(f"let {(name := self.fresh(wanted))}: {type} = {text};")
+        self._steps.append(name)
         return name
 
     def define(self, value: Value, code: Code | str, is_typed: bool = True, noun: str = "") -> None:
