@@ -53,6 +53,7 @@ def command(
     from tilejit.compare import command_line
     from tilejit.compare.numeric import Tolerance
     from tilejit.compare.subjects import Subject, compare
+    from tilejit.porting import align
 
     if a == b == "-":
         raise click.UsageError("only one of A and B can be standard input")
@@ -60,6 +61,8 @@ def command(
         raise click.UsageError("--grid, --grid-b, --arg, --rtol, --atol and --timeout need --run")
     mapping = command_line.read_mapping(maps)
     ours, theirs = Subject(read_module(a, entry), entry), Subject(read_module(b, entry_b), entry_b)
+    if not mapping:
+        align(ours, theirs)
     if run:
         ours, theirs = command_line.ready_to_run(ours, theirs, grid, grid_b, args)
         mapping = mapping or command_line.mapping_by_name(ours, theirs, args)

@@ -44,7 +44,7 @@ def command(
     text = translate_entries(ours)
     files.write_text(output, text)
     if check:
-        theirs = read_port(text, "<stdout>" if output == "-" else output)
+        theirs = read_port(text, "<stdout>" if output == "-" else output, ours)
         if grid or args:
             ours, theirs = command_line.ready_to_run(ours, theirs, grid, grid, args)
         report = compare(ours, theirs, None, True, Tolerance(None, None))

@@ -28,6 +28,10 @@ class _Given(NamedTuple):
     names: Mapping[str, str] = {}  # from the source's arrays to their Tile IR parameters
     is_triton: bool = False
 
+    @property
+    def triton_buffers(self) -> Sequence[Buffer]:
+        return self.arguments.buffers if self.is_triton and self.arguments else ()
+
 
 def _split(side: Any, label: str) -> tuple[Any, Sequence[Any] | None]:
     if not isinstance(side, tuple):
@@ -116,6 +120,8 @@ def diff(
     (a, a_args), (b, b_args) = _split(a, "A"), _split(b, "B")
     ours, theirs = _read(a, a_args, b_args, "A"), _read(b, b_args, a_args, "B")
     subjects = [ours.subject, theirs.subject]
+    if not mapping:
+        align(ours.subject, theirs.subject, ours.triton_buffers or theirs.triton_buffers)
     if run:
         if ours.arguments is None and theirs.arguments is None:
             notes = ["pass either side as (kernel, (arguments...))"]
@@ -125,7 +131,7 @@ def diff(
             given.subject._replace(run=Run(sizes, given.arguments, given.engine))
             for given, sizes in zip((ours, theirs), grids, strict=True)
         ]
-    if not mapping and (ours.is_triton or theirs.is_triton):
+    if not mapping and ours.names and theirs.names and (ours.is_triton or theirs.is_triton):
         mapping = _arrays_by_name(ours, theirs)
     mapping = {
         theirs.names.get(name, name): ours.names.get(to, to) if isinstance(to, str) else to
@@ -142,8 +148,20 @@ def translate_entries(subject: Subject, buffers: Sequence[Buffer] = ()) -> str:
     return to_rust(everything or [find_entry(module, entry)], buffers)
 
 
-def read_port(text: str, name: str) -> Subject:
-    return Subject(compile_program(text, name, ".rs"))
+def align(a: Subject, b: Subject, buffers: Sequence[Buffer] = ()) -> None:
+    """A translation leaves out the sizes and strides that its kernel never reads."""
+    for ours, theirs in (a, b), (b, a):
+        if theirs.module.language == "rust":
+            from tilejit.rust.translate.file import restore_parameters
+
+            entries = [ours.function(theirs)] if ours.entry else ours.module.entries
+            for entry, port in zip(entries, theirs.module.entries, strict=False):
+                restore_parameters(port, entry, buffers)
+
+
+def read_port(text: str, name: str, original: Subject, buffers: Sequence[Buffer] = ()) -> Subject:
+    align(original, port := Subject(compile_program(text, name, ".rs")), buffers)
+    return port
 
 
 def translate(kernel: Any, *, to: str = "rust", check: bool = True) -> str:
@@ -154,11 +172,15 @@ def translate(kernel: Any, *, to: str = "rust", check: bool = True) -> str:
     if to != "rust":
         raise launch_error(ValueError, f"to is {to!r}, expected 'rust'")
     given = _read(*_split(kernel, "the kernel"), None, "the kernel")
-    buffers = given.arguments.buffers if given.is_triton and given.arguments else ()
+    buffers = given.triton_buffers
     text = translate_entries(given.subject, buffers)
     if check:
         report = compare(
-            given.subject, read_port(text, "<port>"), None, True, Tolerance(None, None)
+            given.subject,
+            read_port(text, "<port>", given.subject, buffers),
+            None,
+            True,
+            Tolerance(None, None),
         )
         if report.verdict != "equivalent":
             notes = [str(report), "check=False gives the source all the same"]

@@ -42,4 +42,5 @@ def compile_program(text: str, name: str, suffix: str, entry: str | None = None)
         from tilejit.cpp.reader import read_cpp as read
     module = read(text, name, entry)
     module.source, module.program = module.text(locations=True), text
+    module.language = "rust" if suffix == ".rs" else "cpp"
     return module

@@ -18,7 +18,7 @@ class Module:
         self.functions: list[Function] = []
         self.globals: list[Global] = []
         self.source: str | bytes = ""  # what it was read from
-        self.program = ""  # the Rust or C++ that it was compiled from
+        self.language = self.program = ""  # "rust" or "cpp" and the text, if tilejit compiled it
         self.state: Any = None  # the globals' memory, made at the first launch
 
     @property

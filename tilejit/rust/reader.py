@@ -51,7 +51,7 @@ fn main() {
 _COMPILE = """
     let source = {module}::__module_ast_self;
     let kernel = cutile::compile_api::KernelCompiler::new(source, "{module}", "{name}")
-        .target("sm_100")
+        .target("{gpu}")
         .bytecode_version(cutile_ir::bytecode::BytecodeVersion::V13_5)
         .generics(vec![{generics}])
         .strides(&[{strides}]);
@@ -123,10 +123,15 @@ def _chosen(entries: list[_Entry], entry: str | None, file: str) -> tuple[list[_
 
 def _failure(output: str, file: str) -> ParseError:
     """At the first place in the file that the compiler names."""
-    text = output.replace(_COPY, file).strip()
+    text = re.sub(r"# \[__cutile_node_id = \d+\] ", "", output.replace(_COPY, file)).strip()
     place = re.search(rf"{re.escape(_COPY)}:(\d+):(\d+)", output)
     location = Location(file, int(place[1]), int(place[2])) if place else Location(file)
-    first, *rest = text.splitlines() or ["the compiler stopped"]
+    lines = [
+        line
+        for line in text.splitlines()
+        if not line.lstrip().startswith(("-->", "note: run with"))
+    ]
+    first, *rest = lines or ["the compiler stopped"]
     message = re.sub(r"^.*?\berror(\[\w+\])?: ", "", first)
     return ParseError(message, location, ["\n".join(rest[:20])] * bool(rest))
 

@@ -24,6 +24,7 @@ Attrs = Mapping[str, Any]
 Assume = Callable[[Op, str, tuple[Term, ...]], bool]
 
 _PREDICATE = "comparison_predicate"
+_EQUALITIES = ("equal", "not_equal")
 _MIRRORED = {"greater_than": "less_than", "greater_than_or_equal": "less_than_or_equal"}
 _OPPOSITE = {"equal": "not_equal", "not_equal": "equal", "less_than": "greater_than_or_equal",
              "less_than_or_equal": "greater_than"}  # fmt: skip
@@ -31,6 +32,7 @@ _NEUTRAL = {"addi": 0, "ori": 0, "xori": 0, "muli": 1, "andi": -1}
 _NEUTRAL_ON_THE_RIGHT = {"subi": 0, "shli": 0, "shri": 0, "offset": 0, "divi": 1}
 _ABSORBING = {"andi": 0, "ori": -1}
 _SUM_DEPTH = 4
+_LARGEST_FOLDED = 64  # elements
 
 
 class Rewriter:
@@ -81,6 +83,8 @@ class Rewriter:
             if source.tile.shape:
                 source = self.make("reshape", t.TileType((), type.element), [("source", source)])
             return self.splat(source, type)
+        if name == "reshape" and (bits := known_bits(source)):
+            return self.dense(Dense(type.element, bits), type)  # type: ignore[arg-type]
         if name == "permute":
             order = tuple(attrs["permutation"])
             if source.op == name:
@@ -105,7 +109,7 @@ class Rewriter:
             return self.select(*args)
         if attrs.get(_PREDICATE) in _MIRRORED:
             attrs[_PREDICATE], args = _MIRRORED[attrs[_PREDICATE]], args[::-1]
-        signless = attrs.get(_PREDICATE) in ("equal", "not_equal") or all(map(is_natural, args))
+        signless = attrs.get(_PREDICATE) in _EQUALITIES or all(map(is_natural, args))
         if signless and "signedness" in attrs:
             attrs["signedness"] = "signed"
         if simpler := self._simplify(name, type, args, attrs):
@@ -128,6 +132,9 @@ class Rewriter:
                 return other
             if known.value == _ABSORBING.get(name):
                 return known
+            if name == "cmpi" and other.tile.element is t.I1 and attrs[_PREDICATE] in _EQUALITIES:
+                is_same = (known.value == TRUE) == (attrs[_PREDICATE] == "equal")
+                return other if is_same else self.negate(other)
             if name == "xori" and known.value == -1:
                 if other.op == "cmpi":
                     opposite = {**other.attrs, _PREDICATE: _OPPOSITE[other.attrs[_PREDICATE]]}
@@ -150,6 +157,10 @@ class Rewriter:
             return source
         if name == source.op == "bitcast" or (name, source.op) == ("ptr_to_int", "ptr_to_ptr"):
             return self.apply(name, type, source.args[0])
+        if name == "trunci" and source.op == "andi" and attrs["overflow"] == "no_unsigned_wrap":
+            for mask, rest in source.args, source.args[::-1]:
+                if mask.value == (1 << type.element.bits) - 1:  # so the promise always holds
+                    return self.apply(name, type, rest, overflow="none")
         if name == "bitcast" and source.op == "constant":
             return self.constant(source.attrs["bits"], type)
         if name == "ftof" and source.op == "constant":
@@ -224,6 +235,17 @@ class Rewriter:
         return self.make(
             "select", a.type, zip(OPS["select"].operands, (condition, a, b), strict=True)
         )
+
+
+def known_bits(term: Term) -> tuple[int, ...] | None:
+    """Each element's, if the tile is a small constant."""
+    if term.tile.size > _LARGEST_FOLDED:
+        return None
+    if term.op == "splat" and term.args[0].op == "constant":
+        return (term.args[0].attrs["bits"],) * term.tile.size
+    if term.op == "iota":
+        return tuple(range(term.tile.size))
+    return tuple(term.attrs["value"]) if term.op == "constants" else None
 
 
 def _inverted(term: Term) -> Term | None:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from tilejit.compare.flow import views
 from tilejit.compare.flow.ranges import FALSE, TRUE, full_range
-from tilejit.compare.flow.rewrite import BOOL, Assume, Rewriter
+from tilejit.compare.flow.rewrite import BOOL, Assume, Rewriter, known_bits
 from tilejit.compare.flow.terms import Graph, Range, Term
 from tilejit.compare.flow.tokens import Tokens
 from tilejit.compare.pairing import Side, contents
 from tilejit.compare.uses import has_effect, is_plain_load
 from tilejit.ir import types as t
 from tilejit.ir.effects import address_of, writes
-from tilejit.ir.nodes import Block, Op, Value
+from tilejit.ir.nodes import Block, Dense, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.ir.walk import carried_arguments
 
@@ -369,6 +369,9 @@ class Flow:
                 return terms.dense(op.attrs["value"], op.result.tile)
             case "reshape" | "broadcast" | "permute":
                 return terms.rearrange(op.name, op.result.tile, args[0], attrs)
+            case "cat" if attrs["dim"] == 0 and all(parts := list(map(known_bits, args))):
+                bits = tuple(each for part in parts for each in part or ())
+                return terms.dense(Dense(op.result.element, bits), op.result.tile)  # type: ignore[arg-type]
             case "make_token" | "join_tokens":
                 return self._tokens.token(self._tokens.members(args))
             case "get_global":

@@ -113,6 +113,8 @@ def assembly(text: str, machine: Machine) -> str:
 
 def object_code(text: str, machine: Machine, quickly: bool = False) -> bytes:
     """With `quickly`, for code that is not hot, compile sooner and run slower."""
+    if machine.triple.endswith("-elf"):  # that linker reserves no page for its GOT, but shares this
+        text += "@tilejit.data = global i64 1\n"
     with _lock, _optimized(text, machine, quickly) as module:
         return bytes(_target_machine(machine, 0 if quickly else 2).emit_object(module))
 

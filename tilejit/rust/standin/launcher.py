@@ -59,7 +59,7 @@ class Launcher:
         pointers = zip(kernel.effects.pointer_parameters, self._places, extents, strict=True)
         for number, (pointer, place, (before, after)) in enumerate(pointers, 1):
             size, name = pointee(pointer).bytes, f"array argument {number}"
-            name += "" if after else " (which is not in the device's memory)"
+            name += "" if after else " (which was freed, or is not device memory)"
             shape = (after // size,)
             buffers.append(Buffer(name, values[place], shape, (size,), size, True, before=before))
         indirect = [

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.match import rounds_plainly
+from tilejit.ir.match import constant_of, is_block_id, rounds_plainly, without_assumptions
 from tilejit.ir.nodes import Op, Value
 from tilejit.ir.table import OPS
 from tilejit.rust.translate import syntax
+from tilejit.rust.translate.constants import filled
 from tilejit.rust.translate.syntax import Code, Missing, camel_case, listed
 from tilejit.rust.translate.writer import Writer, rule
 
@@ -51,6 +52,18 @@ def _is_plain(op: Op) -> bool:
     )
 
 
+def _is_natural(value: Value) -> bool:
+    if value.op and value.op.name == "assume":
+        lower = getattr(value.op.attrs["predicate"], "lower", None)
+        is_parameter = not without_assumptions(value).op
+        return (is_parameter and lower is not None and lower >= 0) or _is_natural(value.op["value"])
+    return is_block_id(value)
+
+
+def _rounds_down_anyway(division: Op) -> bool:
+    return _is_natural(division["lhs"]) and (constant_of(division["rhs"]) or 0) > 0
+
+
 def _briefly(writer: Writer, op: Op) -> Code | None:
     if len(op.inputs) != 2 or not _is_plain(op):
         return None
@@ -64,7 +77,8 @@ def _briefly(writer: Writer, op: Op) -> Code | None:
         return Code(f"{name}_tile({a.text}, {b.text})")
     if op.name in ("maxi", "mini", "maxf", "minf"):
         return Code(f"{op.name[:3]}{'' if is_number else '_tile'}({a.text}, {b.text})")
-    if op.attrs.get("rounding", "zero") != "zero":
+    is_floor = op.attrs.get("rounding") == "negative_inf"
+    if op.attrs.get("rounding", "zero") != "zero" and not (is_floor and _rounds_down_anyway(op)):
         is_ceiling = is_number and op.attrs["rounding"] == "positive_inf"
         return Code(f"ceil_div({a.text}, {b.text})") if is_ceiling else None
     if op.name not in _OPERATORS:
@@ -83,6 +97,8 @@ def _function_and_modes(op: Op) -> tuple[str, list[str]]:
         else:
             name += {"mmaf": "_with_fast_acc", "ftoi": "_saturating"}.get(name, "_with_rounding")
             attrs = {last: attrs[last]}
+    if name != "negi" and attrs.get("overflow") == "none":
+        raise Missing(f"such op on {op.result.element} that may wrap")
     if name == "divf" and attrs["rounding_mode"] == "full":
         raise Missing("`full` rounding for it")
     modes = (
@@ -134,8 +150,22 @@ def _arithmetic(writer: Writer, op: Op) -> None:
         and _takes_sign(op, op.result)
     ):
         return define_from_unsigned(writer, op.result, text)
-    is_typed = op.name in ("cmpi", "cmpf") or any(v.type == op.result.type for v in op.inputs)
+    is_typed = not op.name.startswith("cmp") and any(v.type == op.result.type for v in op.inputs)
     writer.define_tile(op.result, text, is_typed)
+
+
+@rule("trunci")
+def _truncate(writer: Writer, op: Op) -> None:
+    """The crate cannot write one that may wrap, so the high bits go first."""
+    source, promise = op["source"], op.attrs["overflow"]
+    text = writer.tile(source)
+    if promise == "none":
+        type, promise = syntax.tile_type(source.tile), "no_unsigned_wrap"
+        mask = writer.let(
+            "low_bits", type, filled(writer, (1 << op.result.element.bits) - 1, source.tile)[0]
+        )
+        text = writer.let("masked", type, f"andi({text}, {mask})")
+    writer.define_tile(op.result, f"trunci({text}, overflow::{camel_case(promise)})", False)
 
 
 @rule("offset")

@@ -12,6 +12,7 @@ from tilejit.rust.translate.syntax import Code, Missing
 from tilejit.rust.translate.writer import Writer, rule
 
 _WORDS = {8: t.I8, 16: t.I16, 32: t.I32, 64: t.I64}
+_LONGEST_TABLE = 64
 _IEEE = (t.F16, t.BF16, t.F32, t.F64)
 
 
@@ -37,36 +38,57 @@ def filled(writer: Writer, bits: int, type: t.TileType) -> tuple[str, bool]:
     """A tile of one value, and whether the expression has its type by itself."""
     element, shape = type.element, syntax.shape(type.shape)
     if isinstance(element, t.Pointer):
-        return f"int_to_ptr(constant({bits}i64, {shape}))", False
-    if element is t.I1:
-        return f"broadcast_scalar({syntax.literal(bits, element)}, {shape})", True
+        words = t.TileType(type.shape, t.I64)
+        return f"int_to_ptr({_step(writer, 'addresses', bits, words)})", False
+    if element in syntax.PRIMITIVES and (number := plain_literal(bits, element)):
+        return f"broadcast_scalar({number.text}, {shape})", True
     if text := syntax.literal(bits, element) or _named(bits, element):
-        return f"constant({text}, {shape})", True
+        return f"constant({text}, {shape})", False
     if element in _IEEE and math.isfinite(value := floats.decode(bits, element)):
-        wide = t.TileType(type.shape, t.F32)
-        text, _ = filled(writer, floats.encode(value, t.F32) or 0, wide)
-        return (
-            f"ftof({writer.let('filled', syntax.tile_type(wide), text)}, rounding::NearestEven)",
-            False,
+        wide = _step(
+            writer, "filled", floats.encode(value, t.F32) or 0, t.TileType(type.shape, t.F32)
         )
+        return f"ftof({wide}, rounding::NearestEven)", False
     if element.bits not in _WORDS:
         if bits:
             raise Missing(f"constants of {element} but zero")
-        return f"constant({syntax.element(element)}::ZERO, {shape})", True
+        return f"constant({syntax.element(element)}::ZERO, {shape})", False
     words = t.TileType(type.shape, _WORDS[element.bits])
-    return (
-        f"bitcast({writer.let('bits', syntax.tile_type(words), filled(writer, bits, words)[0])})",
-        False,
-    )
+    return f"bitcast({_step(writer, 'bits', bits, words)})", False
+
+
+def _step(writer: Writer, name: str, bits: int, type: t.TileType) -> str:
+    return writer.let(name, syntax.tile_type(type), filled(writer, bits, type)[0])
+
+
+def _table(writer: Writer, bits: tuple[int, ...], element: t.Element) -> str:
+    """A row whose elements differ is put together from its halves."""
+    half = len(bits) // 2
+    if len(set(bits)) == 1:
+        return filled(writer, bits[0], t.TileType((len(bits),), element))[0]
+    if not element.is_float and bits == tuple(range(len(bits))):
+        return f"iota({syntax.shape([len(bits)])})"
+    if len(bits) > _LONGEST_TABLE:
+        raise Missing(f"constants whose elements differ, and this has over {_LONGEST_TABLE}")
+    type = syntax.tile_type(t.TileType((half,), element))
+    parts = [
+        writer.let("part", type, _table(writer, each, element))
+        for each in (bits[:half], bits[half:])
+    ]
+    return f"cat({syntax.listed(parts)}, 0)"
 
 
 @rule("constant")
 def _constant(writer: Writer, op: Op) -> None:
     bits, type = op.attrs["value"].bits, op.result.tile
     if len(set(bits)) > 1:
-        if type.element.is_float or len(type.shape) > 1 or bits != tuple(range(len(bits))):
-            raise Missing("constants whose elements differ")
-        writer.define(op.result, f"iota({syntax.shape(type.shape)})", False)
+        text = _table(writer, bits, type.element)
+        if len(type.shape) > 1:
+            flat = writer.let(
+                "table", syntax.tile_type(t.TileType((type.size,), type.element)), text
+            )
+            text = f"{flat}.reshape({syntax.shape(type.shape)})"
+        writer.define(op.result, text, False)
     elif syntax.is_primitive(type) and (code := plain_literal(bits[0], type.element)):
         writer.define(op.result, code)
     else:

@@ -12,13 +12,16 @@ from tilejit.rust.translate.syntax import Missing
 from tilejit.rust.translate.writer import Writer, mentions, rule
 
 
-def _mutable(writer: Writer, value: Value, first: str | None) -> str:
+def _mutable(writer: Writer, value: Value, source: Value | None, hides: bool = False) -> str:
     """The crate wants a first value even for a variable that every path assigns."""
-    type = value.type
+    type, first = value.type, writer.text(source) if source else None
     if first is None and isinstance(type, t.TileType):
         zero = plain_literal(0, type.element) if syntax.is_primitive(type) else None
         first = zero.text if zero else filled(writer, 0, type)[0]
-    name = writer.fresh(value.name or ("token" if type is t.TOKEN else "state"))
+    name = writer.fresh(
+        value.name or ("token" if type is t.TOKEN else "state"),
+        [source] if source and hides else [],
+    )
     first = first or "new_token_unordered()"
     writer.lines.append(f"let mut {name}: {syntax.type_of(type)} = {first};")
     writer.bind(value, name)
@@ -27,7 +30,7 @@ def _mutable(writer: Writer, value: Value, first: str | None) -> str:
 
 def _carried(writer: Writer, op: Op) -> list[str]:
     pairs = zip(carried_arguments(op), op.operands["initValues"], strict=True)
-    return [_mutable(writer, argument, writer.text(first)) for argument, first in pairs]
+    return [_mutable(writer, argument, first, hides=True) for argument, first in pairs]
 
 
 def _without_last_continue(writer: Writer, body: Block) -> None:
@@ -58,6 +61,7 @@ def _for(writer: Writer, op: Op) -> None:
         _without_last_continue(writer, op.regions[0])
     for result, name in zip(op.results, names, strict=True):
         writer.bind(result, name)
+    writer.release([*names, index])
 
 
 @rule("loop")
@@ -73,6 +77,7 @@ def _loop(writer: Writer, op: Op) -> None:
         _without_last_continue(writer, op.regions[0])
     for result, name in zip(op.results, results, strict=True):
         writer.bind(result, name)
+    writer.release([*names, *results])
 
 
 def _given(arm: Block, place: int) -> Value | None:
@@ -95,7 +100,7 @@ def _if(writer: Writer, op: Op) -> None:
     condition, (yes, no), names = writer.code(op["condition"]), op.regions, []
     firsts = [_given(no, place) or _given(yes, place) for place in range(len(op.results))]
     for result, first in zip(op.results, firsts, strict=True):
-        names.append(_mutable(writer, result, writer.text(first) if first else None))
+        names.append(_mutable(writer, result, first))
     for last in (arm.ops[-1] for arm in op.regions if op.results):
         pairs = zip(last.inputs, firsts, strict=True)
         last.attrs = {"assigned": [value is not first for value, first in pairs]}
@@ -108,6 +113,7 @@ def _if(writer: Writer, op: Op) -> None:
     if has_else:
         with writer.scope("else", **{"yield": names}):
             writer.block(no)
+    writer.release(names)
 
 
 @rule("yield", "continue", "break")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tilejit.ir.match import constant_of
 from tilejit.ir.nodes import Function, Op, Value
 from tilejit.ir.table import OPS
 from tilejit.ir.walk import Site, backward_slice, blocks_of, carried_arguments, control_edges, sites
@@ -12,7 +13,9 @@ _CONTROL = ("for", "if", "loop")
 
 
 def _has_effect(op: Op) -> bool:
-    """A load or an `extract` may be out of bounds, and a `loop` may never end."""
+    """A load or an `extract` may be out of bounds, a `loop` may never end, and a step may be bad."""
+    if op.name == "for":
+        return (constant_of(op["step"]) or 0) <= 0
     role = OPS[op.name].role if op.name in OPS else "pure"
     return role in ("memory", "effect") or op.name in ("extract", "insert", "loop", "return")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.checks import pointee
-from tilejit.ir.match import is_plain_access, is_splat
+from tilejit.ir.match import is_plain_access, is_splat, without_assumptions
 from tilejit.ir.nodes import Op, Value
 from tilejit.rust.translate import syntax
 from tilejit.rust.translate.constants import plain_literal
@@ -215,6 +215,10 @@ def _store(writer: Writer, op: Op) -> None:
 @rule("atomic_rmw_tko", "atomic_cas_tko")
 def _atomic(writer: Writer, op: Op) -> None:
     args = [writer.tile(op[name]) for name in op.operands if name not in ("mask", "token")]
+    if not without_assumptions(op["pointers"]).op:  # the crate cannot tell a parameter's type here
+        args[0] = writer.let(
+            "pointer", syntax.type_of(op["pointers"].type), f"addptr({args[0]}, 0i32)"
+        )
     args += [_mode(op)] if "mode" in op.attrs else []
     args += *_order(op), writer.option(op, "mask"), writer.option(op, "token")
     _call(writer, op, op.name, args, "previous")

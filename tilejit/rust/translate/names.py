@@ -12,8 +12,8 @@ from tilejit.debug.stepping.source import FRONT_END, assignments, definition_at,
 from tilejit.errors import Location
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.nodes import Function, Op, Value
-from tilejit.ir.walk import control_edges, sites
+from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.walk import carried_arguments, control_edges, sites
 from tilejit.launch import Buffer
 from tilejit.rust.translate.syntax import identifier
 
@@ -88,8 +88,8 @@ def _frames(op: Op) -> Iterator[Location]:
 
 def name_values(function: Function) -> None:
     """A Python name goes to the last tile that its expression makes. Other values have none."""
-    last: dict[tuple[ast.stmt, Location | None, str], tuple[int, Value]] = {}
-    for op in function.body.walk():
+    last: dict[tuple[Block, ast.stmt, Location | None, str], tuple[int, Value]] = {}
+    for op, block, *_ in sites(function.body):
         for value in (*op.results, *(arg for region in op.regions for arg in region.args)):
             value.name = "" if _GENERATED.fullmatch(value.name) else value.name
         for depth, place in enumerate(reversed(list(_frames(op)))):
@@ -100,9 +100,11 @@ def name_values(function: Function) -> None:
                 op.regions[0].args[0].name = ast.unparse(statement.target)
             pairs = list(assignments(statement))
             for name, expression in pairs:
-                is_tile = op.results and isinstance(op.result.type, t.TileType)
+                is_tile = (
+                    op.results and isinstance(op.result.type, t.TileType) and op.name != "assume"
+                )
                 if is_tile and (len(pairs) == 1 or holds(expression, place)):
-                    last[statement, place.caller, name] = depth, op.result
+                    last[block, statement, place.caller, name] = depth, op.result
     used = {value for op in function.body.walk() for value in op.inputs}
     for (*_, name), (_, value) in sorted(last.items(), key=lambda item: -item[1][0]):
         several = value.op.results if value.op and value.op.name.startswith("get_") else [value]
@@ -111,3 +113,8 @@ def name_values(function: Function) -> None:
         for given, taken in control_edges(site):
             for source, target in zip(given, taken, strict=False):
                 target.name = target.name or source.name
+    for loop in (op for op in function.body.walk() if op.name in ("for", "loop")):
+        for argument, first in zip(
+            carried_arguments(loop), loop.operands["initValues"], strict=True
+        ):
+            argument.name = first.name or argument.name

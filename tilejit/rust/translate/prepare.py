@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
-from tilejit.ir.match import is_splat
+from tilejit.ir.match import constant_of, is_splat
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.rust.translate.syntax import refusal
 
 _EXITS = ("break", "continue", "return")
+_NEUTRAL = {"addi": 0, "subi": 0, "ori": 0, "xori": 0, "muli": 1, "divi": 1, "andi": -1}
 _MOST_COPIED = 20_000  # ops: each `if` that can both leave and go on doubles those after it
 
 
@@ -93,7 +94,6 @@ def _simplify(function: Function) -> None:
             op.name, op.operands = "make_token", {}
         elif (op.name == "join_tokens" and len(op.inputs) == 1) or _changes_nothing(op):
             same[op.result] = op.inputs[0]
-            op.inputs[0].name = op.inputs[0].name or op.result.name
         elif op.name in ("reshape", "broadcast") and (source := _splat_source(op["source"])):
             if source.op and is_splat(source.op):
                 op.name, op.operands, op.attrs = "constant", {}, source.op.attrs
@@ -103,7 +103,14 @@ def _simplify(function: Function) -> None:
 
 def _changes_nothing(op: Op) -> bool:
     if op.name == "assume":
-        return not isinstance(op.result.type, t.TileType)
+        earlier = op["value"].op
+        while earlier and earlier.name == "assume" and repr(earlier.attrs) != repr(op.attrs):
+            earlier = earlier["value"].op
+        return not isinstance(op.result.type, t.TileType) or bool(
+            earlier and earlier.name == "assume"
+        )
+    if op.name in _NEUTRAL:
+        return constant_of(op["rhs"]) == _NEUTRAL[op.name]
     return op.name in ("reshape", "broadcast", "bitcast") and op.result.type == op["source"].type
 
 

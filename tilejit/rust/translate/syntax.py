@@ -29,7 +29,7 @@ _FUNCTIONS = """
     unpack addf subf mulf divf remf negf absf maxf minf addi subi muli divi remi negi absi maxi mini
     andi ori xori shli shri cmpi cmpf mmaf mmai exti trunci ftof ftoi itof mulhii fpowi addptr
     ceil_div reduce_sum reduce_max reduce_min reduce_prod join_tokens broadcast_scalar max_tile
-    min_tile num_tiles kernels main
+    min_tile num_tiles kernels main f16 bf16 tf32 i4
 """
 _RESERVED = frozenset((_KEYWORDS + _FUNCTIONS).split())
 
@@ -87,19 +87,11 @@ def sizes(shape: Iterable[int | None]) -> str:
 
 
 def shape(of: Iterable[int]) -> str:
-    known = tuple(of)
-    return (
-        f"shape![{listed(known)}]"
-        if len(known) <= 4
-        else f"Shape::<{sizes(known)}> {{ dims: &[] }}"
-    )
+    return f"shape!{sizes(of).strip('{ }')}"
 
 
 def array(of: Iterable[int]) -> str:
-    known = tuple(of)
-    if len(known) <= 4:
-        return f"const_array![{listed(known)}]"
-    return f"Array::<{sizes(known)}> {{ dims: &[] }}"
+    return f"const_array!{sizes(of).strip('{ }')}"
 
 
 def element(of: t.Element, unsigned: bool = False) -> str:

@@ -6,9 +6,10 @@ import contextlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tilejit.ir import types as t
+from tilejit.ir.effects import is_pointer
 from tilejit.ir.nodes import Block, Function, Op, Value
 from tilejit.ir.walk import sites
 from tilejit.rust.translate import syntax
@@ -56,8 +57,7 @@ class Writer:
             except Missing as missing:
                 raise syntax.refusal(str(missing), op.location, op) from None
             self._unwritten.subtract(op.inputs)
-            for name in self._steps if not op.regions else ():
-                self._readers[name] = [each for each in self._readers[name] if each]
+            self.release([name for name in self._steps if name in self._readers and not op.regions])
             self._steps.clear()
 
     @contextlib.contextmanager
@@ -69,9 +69,9 @@ class Writer:
         self.lines.append("}")
         self._readers, self.targets = saved
 
-    def fresh(self, wanted: str, is_final: bool = False) -> str:
-        """It hides only a variable that is not read again; with `is_final`, after this op."""
-        now = Counter(self._op.inputs if is_final else ())
+    def fresh(self, wanted: str, last_reads: Iterable[Value] = ()) -> str:
+        """It hides only a variable that is not read again, once these reads are done."""
+        now = Counter(last_reads)
 
         def is_free(name: str) -> bool:
             return all(v and self._unwritten[v] <= now[v] for v in self._readers.get(name, ()))
@@ -81,6 +81,11 @@ class Writer:
         name = next(filter(is_free, itertools.chain([stem], numbered)))
         self._readers[name] = [None]
         return name
+
+    def release(self, names: list[str]) -> None:
+        """Each may be hidden once the values that it holds are no longer read."""
+        for name in names:
+            self._readers[name] = [each for each in self._readers[name] if each]
 
     def bind(self, value: Value, code: Code | str) -> None:
         """From here on, this code stands for the value."""
@@ -92,7 +97,7 @@ class Writer:
         """For a pattern."""
         if not self.uses[value]:
             return "_"
-        name = self.fresh(value.name or fallback, is_final=not self._op.regions)
+        name = self.fresh(value.name or fallback, self._op.inputs)
         self._readers[name] = []
         self.bind(value, name)
         return name
@@ -112,7 +117,8 @@ class Writer:
     def define(self, value: Value, code: Code | str, is_typed: bool = True, noun: str = "") -> None:
         """`is_typed` says that the expression has its type even where none is written."""
         code = Code(code) if isinstance(code, str) else code
-        if is_typed and self._is_inlined(value, code):
+        # The crate loses the type of a tile of pointers that has no variable.
+        if is_typed and not is_pointer(value) and self._is_inlined(value, code):
             self.bind(value, code)
         else:
             name = self.variable(value, noun or _noun(value))
@@ -162,6 +168,7 @@ class Writer:
         return f"Some({self.tile(value)})" if value else "None"
 
 
+_KEEP_NAME = ("splat", "reshape", "broadcast", "ftof", "exti", "trunci")
 _NOUNS = {
     "addf addi fma": "sum", "subf subi": "difference", "mulf muli mmaf mmai": "product",
     "divf divi": "quotient", "remf remi": "remainder", "cmpf cmpi": "mask", "select": "chosen",
@@ -175,4 +182,11 @@ def _noun(value: Value) -> str:
     if value.type is t.TOKEN:
         return "token"
     name = value.op.name if value.op else ""
+    if (
+        value.op
+        and "source" in value.op.operands
+        and name in _KEEP_NAME
+        and value.op["source"].name
+    ):
+        return value.op["source"].name + "_tile" * (name == "splat")
     return next((noun for names, noun in _NOUNS.items() if name in names.split()), "value")

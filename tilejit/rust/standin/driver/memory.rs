@@ -4,7 +4,7 @@ use crate::channel::ask;
 use crate::streams::{is_busy, new_handle, submit, synchronize, synchronize_all};
 use crate::{give, graphs, lock, Outcome, INVALID_VALUE};
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 const DEFAULT_STREAM: usize = 0;
 const DEFAULT_POOL: usize = 0x20;
@@ -17,6 +17,8 @@ const FIRST_WIDE: u32 = 4; // the attributes before it have 32 bits
 static POOL_ATTRIBUTES: Mutex<BTreeMap<(usize, u32), u64>> = Mutex::new(BTreeMap::new());
 /// The pool and the size of each allocation from one.
 static POOLED: Mutex<BTreeMap<u64, (usize, u64)>> = Mutex::new(BTreeMap::new());
+
+static IN_GRAPHS: Mutex<BTreeMap<u64, Arc<Owner>>> = Mutex::new(BTreeMap::new());
 
 fn count(pool: usize, bytes: i64) {
     let mut attributes = lock(&POOL_ATTRIBUTES);
@@ -36,30 +38,40 @@ unsafe fn allocate(address: *mut u64, size: u64, is_on_device: bool) -> Outcome 
     give(address, ask(&format!("allocate {size} {}", is_on_device as u8))?[0])
 }
 
-unsafe fn allocate_in_order(address: *mut u64, size: u64, pool: usize) -> Outcome {
+unsafe fn allocate_in_order(address: *mut u64, size: u64, pool: usize, stream: usize) -> Outcome {
     if size == 0 {
         return give(address, 0);
     }
     allocate(address, size, true)?;
     lock(&POOLED).insert(*address, (pool, size));
     count(pool, size as i64);
+    if graphs::is_capturing(stream) {
+        let owner = Arc::new(Owner(*address));
+        lock(&IN_GRAPHS).insert(*address, owner.clone());
+        return submit(stream, move || Ok(_ = &owner));
+    }
     Ok(())
 }
 
-fn free(address: u64) -> Outcome {
+fn release(address: u64) -> Outcome {
     if let Some((pool, size)) = lock(&POOLED).remove(&address) {
         count(pool, -(size as i64));
     }
     ask(&format!("free {address}")).map(drop)
 }
 
-/// Memory that a graph frees is used again by each of its launches, so it lasts as the graph does.
-struct FreedLater(u64);
+/// Each launch of a graph allocates again what its capture did, so that lasts as the graph does.
+struct Owner(u64);
 
-impl Drop for FreedLater {
+impl Drop for Owner {
     fn drop(&mut self) {
-        let _ = free(self.0);
+        let _ = release(self.0);
     }
+}
+
+fn free(address: u64) -> Outcome {
+    let owner = lock(&IN_GRAPHS).remove(&address);
+    owner.map_or_else(|| release(address), |_| Ok(()))
 }
 
 pub fn check(address: usize, size: usize) -> Outcome {
@@ -128,18 +140,18 @@ export! {
     fn cuMemHostGetDevicePointer_v2(address: *mut usize, host: usize) {
         check(host, 1).and(give(address, host))?
     }
-    fn cuMemAllocAsync(address: *mut u64, size: u64) {
-        allocate_in_order(address, size, DEFAULT_POOL)?
+    fn cuMemAllocAsync(address: *mut u64, size: u64, stream: usize) {
+        allocate_in_order(address, size, DEFAULT_POOL, stream)?
     }
-    fn cuMemAllocFromPoolAsync(address: *mut u64, size: u64, pool: usize) {
-        allocate_in_order(address, size, pool)?
+    fn cuMemAllocFromPoolAsync(address: *mut u64, size: u64, pool: usize, stream: usize) {
+        allocate_in_order(address, size, pool, stream)?
     }
     fn cuMemFree_v2(address: u64) { synchronize_all().and(free(address))? }
     fn cuMemFreeHost(address: u64) { free(address)? }
     fn cuMemFreeAsync(address: u64, stream: usize) {
         if graphs::is_capturing(stream) {
-            let kept = FreedLater(address);
-            return submit(stream, move || Ok(_ = &kept));
+            let is_in_graph = lock(&IN_GRAPHS).contains_key(&address);
+            return if is_in_graph { free(address) } else { Err(INVALID_VALUE) };
         }
         submit(stream, move || free(address))?
     }
