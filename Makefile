@@ -10,10 +10,11 @@ TOO_OLD = tilejit needs Python 3.11 or later: name one with make PYTHON=python3.
 PACKAGES_demo = -e '.[cutile]'
 PACKAGES_test = -e '.[cutile,test]'
 PACKAGES_torch = -e '.[cutile,test,bench]' $(TORCH) ipython jax
+PACKAGES_rust = -e '.[cutile,test,rust,cpp]'
 PACKAGES_lint = -e '.[lint]'
 PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
 
-.PHONY: demo test test-slow test-torch sweep lint bench clean
+.PHONY: demo test test-slow test-torch test-rust test-wine sweep lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tilejit run examples/softmax.mlir
@@ -30,6 +31,14 @@ test-slow: .venv-test/ready
 test-torch: .venv-torch/ready
 	.venv-torch/bin/python -m pytest $(PYTEST_ARGS) $$(grep -rl torch tests --include 'test_*.py')
 
+# Those that need cargo, or the extras for Rust and C++.
+test-rust: .venv-rust/ready
+	.venv-rust/bin/python -m pytest tests/cpp tests/rust
+
+# A wheel built here, on Windows Python under Wine. It needs wine and micromamba.
+test-wine:
+	PYTHON=$(PYTHON) bash tools/wine.sh $(WINE_ARGS)
+
 # Generated kernels, of which `test` checks only a few.
 sweep: .venv-test/ready
 	.venv-test/bin/python -m tests.support.generated.sweep $(SWEEP_ARGS)
@@ -44,7 +53,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-torch .venv-lint .venv-bench build tilejit.egg-info
+	rm -rf .venv-demo .venv-test .venv-torch .venv-rust .venv-wine .venv-lint .venv-bench build tilejit.egg-info
 
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 # Python compiles the few modules that are imported; pip would compile them all, for minutes.
@@ -54,4 +63,5 @@ unexport PYTHONDONTWRITEBYTECODE
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --no-compile $(PACKAGES_$*)
+	$(if $(findstring cutile,$(PACKAGES_$*)),PIP_QUIET=1 .venv-$*/bin/tilejit install cutile)
 	@touch $@

@@ -20,7 +20,9 @@ def source_files():
 
 
 def test_the_list_of_packages_is_complete():
-    assert sorted(SETUP["packages"]) == sorted({package for package, _ in source_files()})
+    assert sorted(SETUP["packages"]) == sorted(
+        {package for package, path in source_files() if path.suffix == ".py"}
+    )
 
 
 def test_every_data_file_is_shipped():

@@ -19,11 +19,7 @@ OLDEST, NEWEST = (1, 4), (1, 9)
 WITHOUT_EXTENSION = "1.4.0"
 _NEWEST_BYTECODE = (13, 5)
 _EXTENSION = "cuda.tile._cext"
-_MAC_COMMAND = (
-    "pip install --upgrade --only-binary=:all: --platform manylinux2014_x86_64 --target "
-    f""""$(python -c 'import site; print(site.getsitepackages()[0])')" """
-    f"cuda-tile=={WITHOUT_EXTENSION}"
-)
+INSTALL = "tilejit install cutile"
 
 
 class ArrayHint(NamedTuple):
@@ -54,8 +50,7 @@ def _installation() -> tuple[str, list[str]]:
     except ModuleNotFoundError:
         spec = None
     if spec is None or spec.origin is None:
-        command = _MAC_COMMAND if sys.platform == "darwin" else "pip install cuda-tile"
-        raise _NotInstalled("cuda-tile is not installed", notes=[f"install it with: {command}"])
+        raise _NotInstalled("cuda-tile is not installed", notes=[f"install it with: {INSTALL}"])
     directory = os.path.dirname(spec.origin)
     try:
         with open(os.path.join(directory, "VERSION")) as file:
@@ -88,7 +83,7 @@ def make_importable() -> None:
         raise _NotInstalled(
             f"cuda-tile {name} has no native extension for this Python and platform, "
             f"and only cuda-tile {WITHOUT_EXTENSION} can do without it",
-            notes=[f"install that with: {_MAC_COMMAND}"],
+            notes=[f"install cuda-tile=={WITHOUT_EXTENSION} with: {INSTALL}"],
         )
     sys.modules[_EXTENSION] = importlib.import_module("tilejit.cutile.extension")
 

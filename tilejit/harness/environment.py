@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import platform
+import shutil
+from pathlib import Path
 
 import tilejit
 from tilejit import settings
 from tilejit.errors import counted
 from tilejit.runtime.jit import cache
 
+_BUILDS = (
+    "rust/standin-*",
+    "rust/reader-*",
+    "cpp/13.*",
+)  # the folders of the Rust and C++ front ends
 
-def _installed(distribution: str) -> str:
+
+def installed(distribution: str) -> str:
     from importlib import metadata
 
     try:
@@ -26,7 +35,7 @@ def describe() -> dict[str, str]:
     return {
         "tilejit": tilejit.__version__,
         "python": platform.python_version(),
-        **{name: _installed(name) for name in ("numpy", "llvmlite", "cuda-tile")},
+        **{name: installed(name) for name in ("numpy", "llvmlite", "cuda-tile")},
         "llvm": llvm.version(),
         "machine": machine.triple,
         "cpu": machine.cpu,
@@ -46,4 +55,10 @@ def describe_cache() -> str:
 
 
 def clear_cache() -> str:
-    return f"{settings.cache_dir()}: removed {counted(cache.clear(), 'file')}"
+    removed = cache.clear()
+    for folder in (
+        path for pattern in _BUILDS for path in Path(settings.cache_dir()).glob(pattern)
+    ):
+        removed += sum(len(names) for _, _, names in os.walk(folder))
+        shutil.rmtree(folder, ignore_errors=True)
+    return f"{settings.cache_dir()}: removed {counted(removed, 'file')}"

@@ -159,9 +159,10 @@ def read_rust(text: str, file: str, entry: str | None = None) -> Module:
         "CARGO_TARGET_DIR": "target",
         "RUST_BACKTRACE": "0",
     }
+    gpu = "sm_107" if "f8e5m3fnu" in text else "sm_100"  # the oldest that has its types
     steps = (
         _COMPILE.format(
-            module=each.module, name=each.name, strides=each.strides(), number=number,
+            module=each.module, name=each.name, strides=each.strides(), number=number, gpu=gpu,
             generics=listed(f"{string(word)}.to_string()" for word in generics),
         )
         for number, each in enumerate(entries)

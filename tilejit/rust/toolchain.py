@@ -27,7 +27,9 @@ INSTALL_EXTRA = "in tilejit's folder: pip install '.[rust]'"
 
 def require_linux() -> None:
     if sys.platform != "linux":
-        raise UnsupportedError("tilejit builds and runs cuTile Rust only on Linux, WSL included")
+        raise UnsupportedError(
+            "tilejit builds and runs cuTile Rust only on Linux", notes=["use WSL or a container"]
+        )
 
 
 def find(tool: str) -> str:

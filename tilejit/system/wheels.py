@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+HAS_NVIDIA_WHEELS = sys.platform in ("linux", "win32")
+
 
 def folders_with(*names: str) -> list[str]:
     """Each folder on Python's path that has them all."""

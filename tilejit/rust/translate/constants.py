@@ -17,7 +17,7 @@ _IEEE = (t.F16, t.BF16, t.F32, t.F64)
 
 
 def _named(bits: int, element: t.Element) -> str | None:
-    if element not in _IEEE:
+    if element not in _IEEE or (element is t.BF16 and bits):  # the crate takes its bits for f16's
         return None
     value = floats.decode(bits, element)
     name = {math.inf: "INFINITY", -math.inf: "NEG_INFINITY"}.get(value)
@@ -44,7 +44,7 @@ def filled(writer: Writer, bits: int, type: t.TileType) -> tuple[str, bool]:
         return f"broadcast_scalar({number.text}, {shape})", True
     if text := syntax.literal(bits, element) or _named(bits, element):
         return f"constant({text}, {shape})", False
-    if element in _IEEE and math.isfinite(value := floats.decode(bits, element)):
+    if element in (t.F16, t.BF16) and not math.isnan(value := floats.decode(bits, element)):
         wide = _step(
             writer, "filled", floats.encode(value, t.F32) or 0, t.TileType(type.shape, t.F32)
         )

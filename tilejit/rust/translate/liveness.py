@@ -13,7 +13,7 @@ _CONTROL = ("for", "if", "loop")
 
 
 def _has_effect(op: Op) -> bool:
-    """A load or an `extract` may be out of bounds, a `loop` may never end, and a step may be bad."""
+    """A load or an `extract` may fault, as may a `for` by its step. A `loop` may never end."""
     if op.name == "for":
         return (constant_of(op["step"]) or 0) <= 0
     role = OPS[op.name].role if op.name in OPS else "pure"

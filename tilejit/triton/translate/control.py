@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import ChainMap
 from collections.abc import Sequence
 
 from tilejit import limits
 from tilejit.ir import types as t
+from tilejit.ir.literals import floats
 from tilejit.ir.nodes import Dense, Op
 from tilejit.ir.transform.builder import Tile
 from tilejit.triton.translate.mlir import Block, Node
@@ -185,7 +187,19 @@ def _reduce_or_scan(b: Translator, node: Node, *tiles: Tile) -> list[Tile]:
         b.op(
             "yield", [], _combine(b, node, args[::2] + args[1::2], [each.element for each in tiles])
         )
+    if len(tiles) == 1 and len(body := op.regions[0].ops) == 2:
+        op.attrs["identities"] = (Dense(tiles[0].element, (_identity(body[0], tiles[0].element),)),)
     return results
+
+
+def _identity(combiner: Op, element: t.Scalar) -> int:
+    """Triton states none, and a port for a GPU needs the true one."""
+    if element.is_float:
+        value = {"mulf": 1, "maxf": -math.inf, "minf": math.inf}.get(combiner.name, 0)
+        return floats.encode(value, element) or 0
+    ones = (1 << element.bits) - 1
+    sign = (ones + 1) // 2 * (combiner.attrs.get("signedness") == "signed")
+    return {"muli": 1, "andi": ones, "maxi": sign, "mini": ones - sign}.get(combiner.name, 0)
 
 
 @translates("tt.map_elementwise")
