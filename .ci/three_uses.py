@@ -15,8 +15,10 @@ SOFTMAX = [0.0320586, 0.08714432, 0.23688284, 0.6439143]
 
 
 def command(*words):
-    program = Path(sys.executable).with_name("tilejit")
-    return subprocess.run([program, *words], check=True, stdout=subprocess.PIPE, text=True).stdout
+    script = Path(sys.executable).with_name("tilejit")
+    # Linux's pip, which installs for Wine, writes no .exe.
+    program = [sys.executable, "-m", "tilejit"] if sys.platform == "win32" else [script]
+    return subprocess.run([*program, *words], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 @ct.kernel

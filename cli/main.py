@@ -26,6 +26,8 @@ COMMANDS = (
     "compile",
     "ops",
     "info",
+    "doctor",
+    "install",
     "cache",
 )
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE

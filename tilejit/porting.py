@@ -157,6 +157,7 @@ def align(a: Subject, b: Subject, buffers: Sequence[Buffer] = ()) -> None:
             entries = [ours.function(theirs)] if ours.entry else ours.module.entries
             for entry, port in zip(entries, theirs.module.entries, strict=False):
                 restore_parameters(port, entry, buffers)
+            theirs.module.source = theirs.module.text(locations=True)  # copies are made from it
 
 
 def read_port(text: str, name: str, original: Subject, buffers: Sequence[Buffer] = ()) -> Subject:

@@ -45,7 +45,7 @@ fi
 
 cd "$checkout"
 rm -rf build tilejit.egg-info
-mkdir ../away 2>/dev/null || true
+mkdir -p ../away
 cp examples/softmax.mlir .ci/three_uses.py ../away
 (cd ../away && python three_uses.py)
 python -P -m tilejit doctor

@@ -37,7 +37,8 @@ def test_every_variable_is_read():
 
 def test_names_and_strings_stay_text():
     message = r"\"); std::process::exit(3); //\n{}\C3\A9"
-    body = f'%fn = cmpi equal %self, %self, signed : tile<i32> -> tile<i1>\nassert %fn, "{message}" : tile<i1>'
+    body = "%fn = cmpi equal %self, %self, signed : tile<i32> -> tile<i1>\n"
+    body += f'assert %fn, "{message}" : tile<i1>'
     text = rust_of(f'entry @"a() {{}} mod x"(%self: tile<i32>) {{\n{body}\n}}')
     assert "pub unsafe fn a_mod_x(self_: i32)" in text and "let fn_: bool" in text
     assert r'"\"); std::process::exit(3); //\n{}\u{e9}");' in text
@@ -55,7 +56,8 @@ def test_names_and_strings_stay_text():
     ],
 )
 def test_what_the_crate_lacks_is_refused_by_name_and_line(op, words):
-    body = f'%x = constant <f32: 2.0> : tile<4xf32>\n{op}\n%t = print_tko "%f", %r : tile<4xf32> -> token'
+    shown = '%t = print_tko "%f", %r : tile<4xf32> -> token'
+    body = f"%x = constant <f32: 2.0> : tile<4xf32>\n{op}\n{shown}"
     with pytest.raises(tilejit.UnsupportedError, match=rf"k\.mlir:3:.*{words}"):
         rust_of(entry(body))
 

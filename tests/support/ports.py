@@ -1,5 +1,9 @@
 """Kernels to translate to Rust. Importing this skips without cuda-tile."""
 
+import pytest
+
+pytest.importorskip("tilejit.cpu", exc_type=ImportError)
+
 import cuda.tile as ct
 import numpy as np
 

@@ -76,7 +76,9 @@ def _derived(side: Side, other: Side, given: Arguments) -> Arguments:
             raise _unfed(side, problem, other)
         elif is_pointer(parameter):
             values.append(known[source])
-            buffers.append(arrays[source])
+            buffers.append(
+                arrays[source]._replace(is_resizable=False)
+            )  # its sizes may not follow it
         else:
             values.append(
                 _converted(known[source], element_of(source), element_of(parameter), name)

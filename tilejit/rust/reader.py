@@ -11,6 +11,7 @@ from tilejit.errors import LaunchError, Location, ParseError
 from tilejit.ir.module import Module
 from tilejit.ir.reader import parse
 from tilejit.rust import toolchain
+from tilejit.rust.locations import keep_own_frames
 from tilejit.rust.translate.syntax import CRATE_VERSION, listed, string
 from tilejit.system.files import locked
 
@@ -136,20 +137,6 @@ def _failure(output: str, file: str) -> ParseError:
     return ParseError(message, location, ["\n".join(rest[:20])] * bool(rest))
 
 
-def _relocated(place: Location | None, file: str) -> Location | None:
-    """Lines inside the crate say less than the user's call."""
-    while place and not place.file.endswith(_COPY):
-        place = place.caller
-    return place and place._replace(file=file, caller=_relocated(place.caller, file))
-
-
-def _adopt(module: Module, file: str) -> None:
-    for function in module.functions:
-        function.location = _relocated(function.location, file) or Location(file)
-        for op in function.body.walk():
-            op.location = _relocated(op.location, file) or function.location
-
-
 def read_rust(text: str, file: str, entry: str | None = None) -> Module:
     entries, generics = _chosen(_entries(text), entry, file)
     toolchain.require_linux()
@@ -195,7 +182,7 @@ def read_rust(text: str, file: str, entry: str | None = None) -> Module:
         module.globals += [
             each for each in other.globals if each.name not in [g.name for g in module.globals]
         ]
-    _adopt(module, file)
+    keep_own_frames(module, lambda name: file if name.endswith(_COPY) else None)
     for function, each in zip(module.entries, entries, strict=True):
         function.name = entry if entry and generics else each.name
         function.name_parameters(re.findall(r"(\w+)\s*:(?!:)", each.parameters))

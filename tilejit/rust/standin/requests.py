@@ -11,9 +11,11 @@ from tilejit.gpu.cuda_python import calls
 from tilejit.gpu.streams import new_handle
 from tilejit.ir.module import Module
 from tilejit.ir.reader import parse
+from tilejit.rust.locations import keep_own_frames
 from tilejit.rust.standin.launcher import Launcher
 
 _INVALID_IMAGE, _NOT_FOUND, _ILLEGAL_ADDRESS, _ASSERT, _LAUNCH_FAILED = 200, 500, 700, 710, 719
+_INSIDE_THE_CRATE = "/_core.rs", "/_tileir.rs"
 _modules: dict[int, Module] = {}
 _functions: dict[int, Launcher] = {}
 
@@ -25,7 +27,8 @@ def _check(address: str, size: str) -> None:
 
 
 def _load(bytecode: str = "") -> list[int]:
-    _modules[handle := new_handle()] = parse(bytes.fromhex(bytecode), "<cuTile Rust>")
+    _modules[handle := new_handle()] = module = parse(bytes.fromhex(bytecode), "<cuTile Rust>")
+    keep_own_frames(module, lambda name: None if name.endswith(_INSIDE_THE_CRATE) else name)
     return [handle]
 
 

@@ -38,9 +38,9 @@ fn graph(stream: &Arc<Stream>) -> Result<Vec<f32>, Error> {
 /// A host function holds the stream up until the program lets it go.
 fn gate(stream: &Arc<Stream>) -> Result<Vec<f32>, Error> {
     let (x, (open, gate)) = (api::zeros::<f32>(&[2]).sync_on(stream)?, channel());
-    unsafe { stream.launch_host_function(move || gate.recv().unwrap())? };
+    stream.launch_host_function(move || gate.recv().unwrap())?;
     unsafe { kernels::poke(x.device_pointer(), 1).grid((1, 1, 1)).async_on(stream)? };
-    assert!(!unsafe { stream.query() }?);
+    assert!(!stream.query()?);
     open.send(()).unwrap();
     Ok(x.to_host_vec().sync_on(stream)?)
 }
@@ -52,7 +52,7 @@ fn main() -> Result<(), Error> {
         "gate" => gate(&stream)?,
         "future" => {
             let x = api::ones::<f32>(&[6]).partition([4]);
-            let work = kernels::increment(x).first().unpartition().to_host_vec();
+            let work = kernels::increment(x).map(|(x,)| x.unpartition()).to_host_vec();
             futures::executor::block_on(work.into_future())?
         }
         "uniform" => api::rand::<f32, 1>([20_000], Some(7)).to_host_vec().sync_on(&stream)?,
