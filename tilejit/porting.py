@@ -14,6 +14,7 @@ from tilejit.compare.report import Comparison
 from tilejit.compare.subjects import Subject, compare
 from tilejit.errors import UnsupportedError, launch_error
 from tilejit.ir.module import Module
+from tilejit.ir.nodes import Function
 from tilejit.ir.reader import find_entry
 from tilejit.launch import Buffer
 from tilejit.runtime.arguments import bind, parse_grid
@@ -148,6 +149,15 @@ def translate_entries(subject: Subject, buffers: Sequence[Buffer] = ()) -> str:
     return to_rust(everything or [find_entry(module, entry)], buffers)
 
 
+def _file_hints_alike(port: Function, entry: Function) -> None:
+    """In Rust, an access's hints hold for whichever GPU the kernel is compiled for."""
+    key = "optimization_hints"
+    gpus = {gpu for op in entry.body.walk() for gpu in op.attrs.get(key) or ()}
+    for op in port.body.walk() if len(gpus) == 1 else ():
+        if hints := op.attrs.get(key):
+            op.attrs[key] = dict(zip(gpus, hints.values(), strict=False))
+
+
 def align(a: Subject, b: Subject, buffers: Sequence[Buffer] = ()) -> None:
     """A translation leaves out the sizes and strides that its kernel never reads."""
     for ours, theirs in (a, b), (b, a):
@@ -157,6 +167,7 @@ def align(a: Subject, b: Subject, buffers: Sequence[Buffer] = ()) -> None:
             entries = [ours.function(theirs)] if ours.entry else ours.module.entries
             for entry, port in zip(entries, theirs.module.entries, strict=False):
                 restore_parameters(port, entry, buffers)
+                _file_hints_alike(port, entry)
             theirs.module.source = theirs.module.text(locations=True)  # copies are made from it
 
 

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs a wheel of the working tree for Windows Python, and runs the README's examples and the
-# tests under Wine. Arguments replace the list of tests.
+# tests under Wine. Arguments go to pytest.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 home=$root/.venv-wine
 pip=("${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check)
-for_windows=(--no-compile --platform win_amd64 --python-version 3.12 --only-binary :all:)
+export PIP_ROOT_USER_ACTION=ignore
+for_windows=(--no-compile --no-warn-conflicts --platform win_amd64 --python-version 3.12 --only-binary :all:)
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
 unset PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX PYTHONPATH
 
@@ -38,7 +39,7 @@ wheel=$(echo "$home"/wheel/*.whl)
 if [[ ! -e $home/ready ]]; then
     # pip reads markers for this system, so it would leave out what pytest needs on Windows.
     "${pip[@]}" install "${for_windows[@]}" --target "$site" "$wheel[cutile]" colorama \
-        coverage hypothesis mpmath pytest pytest-timeout pytest-xdist
+        coverage "dask[array,distributed]" hypothesis mpmath pytest pytest-timeout pytest-xdist
     touch "$home/ready"
 fi
 "${pip[@]}" install "${for_windows[@]}" --target "$site" --no-deps --upgrade "$wheel"
@@ -50,5 +51,4 @@ cp examples/softmax.mlir .ci/three_uses.py ../away
 (cd ../away && python three_uses.py)
 python -P -m tilejit doctor
 python examples/gemm.py
-(($#)) || set -- optests tests/runtime tests/cli tests/cutile
 python -m pytest -q -m "not slow" -n 2 "$@"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.cli import copying, invoke, run
+from tests.support.platforms import needs_links
 from tilejit.harness.storage import from_bits, to_bits, to_numbers
 from tilejit.ir import types as t
 
@@ -278,6 +279,7 @@ def test_a_failed_run_or_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("out.npy", b"old")]
 
 
+@needs_links
 def test_saving_over_an_argument_keeps_its_link_and_its_mode(tmp_path):
     real, link = tmp_path / "real.npy", tmp_path / "link.npy"
     np.save(real, np.zeros((2, 2), np.float32))
@@ -286,3 +288,12 @@ def test_saving_over_an_argument_keeps_its_link_and_its_mode(tmp_path):
     out(copying(), "--arg", "arange:4", "--arg", link, "--save", f"out={link}")
     np.testing.assert_array_equal(np.load(real), np.float32([[0, 1], [2, 3]]), strict=True)
     assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_saving_over_an_argument_that_another_process_has_open(tmp_path):
+    (folder := tmp_path / "my caf\u00e9 \u65e5\u672c").mkdir()
+    np.save(path := folder / "out.npy", np.zeros(4, np.float32))
+    with open(path, "rb"):
+        out(copying(), "--arg", "arange:4", "--arg", f"out={path}", "--save", f"out={path}")
+    assert np.load(path).tolist() == [0, 1, 2, 3]
+    assert list(folder.iterdir()) == [path]

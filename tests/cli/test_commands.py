@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 import tilejit
 from tests.support.cli import ENDLESS, SOFTMAX, copying, invoke, run
+from tests.support.platforms import needs_posix
 from tilejit.cli.main import COMMANDS
 from tilejit.harness.progress import progress_line
 
@@ -159,9 +159,10 @@ def test_a_full_disk_under_standard_output_is_reported():
 
 
 @pytest.mark.parametrize("engine", ["jit", "interp"])
+@needs_posix("pseudo-terminals")
 def test_a_terminal_shows_progress_and_ctrl_c_stops_the_run(engine, tmp_path):
     (tmp_path / "k.mlir").write_text("// tilejit: --grid 10000000,10000000\nentry @k() {}")
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     command = [*TILEJIT, "run", tmp_path / "k.mlir", "--engine", engine, "--timeout=60"]
 
     def with_ctrl_c():  # a shell's background jobs ignore it
@@ -182,3 +183,24 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_the_run(engine, tmp_path):
 
 def test_the_time_left_follows_from_the_blocks_done():
     assert progress_line(1000, 4000, 30) == "1,000 of 4,000 blocks in 30.0 s, about 1.5 min left"
+
+
+@pytest.mark.parametrize("engine", ["jit", "interp"])
+def test_a_console_that_lacks_a_letter(engine, tmp_path):
+    (file := tmp_path / "\u65e5\u672c.mlir").write_text(PRINTS)
+    env = os.environ | {"PYTHONIOENCODING": "cp437"}
+    for words, shown in (
+        (("run", "--engine", engine), b"h\x82"),
+        (("verify",), b"\\u65e5\\u672c.mlir: ok"),
+    ):
+        done = subprocess.run([*TILEJIT, *words, file], env=env, capture_output=True)
+        assert done.returncode == 0 and done.stdout.rstrip().endswith(shown)
+
+
+def test_exec_passes_arguments_and_the_status_of_a_script_or_a_command(tmp_path):
+    (script := tmp_path / "my script.py").write_text("import sys; print(sys.argv[1:]); sys.exit(7)")
+    for program in [script], [sys.executable, script]:
+        done = subprocess.run(
+            [*TILEJIT, "exec", *program, "a b", '"'], capture_output=True, text=True
+        )
+        assert (done.returncode, done.stdout) == (7, """['a b', '"']\n""")

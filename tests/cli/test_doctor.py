@@ -1,6 +1,9 @@
 """`tilejit doctor` and `tilejit install`."""
 
+import importlib.util
 import sys
+
+import pytest
 
 import tilejit
 from tests.support.cli import invoke
@@ -37,6 +40,7 @@ def test_it_gets_to_its_end_and_gives_a_fix_for_each_fault(monkeypatch, tmp_path
     assert all("fix: " in lines[n + 1] for n, line in enumerate(lines) if "not usable" in line)
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("pip"), reason="needs pip")
 def test_only_a_platform_with_no_wheel_takes_another_platforms():
     assert installation.command(True, "site")[-1] == "cuda-tile>=1.4"
     borrowed = installation.command(False, "my site")

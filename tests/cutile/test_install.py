@@ -38,7 +38,12 @@ def test_either_import_order_works_and_leaves_torch_alone(tmp_path, order):
 def mac(tmp_path):
     """cuda-tile as a Mac gets it: the Python files, and no extension that it can load."""
     copy = tmp_path / "cuda" / "tile"
-    shutil.copytree(os.path.dirname(ct.__file__), copy, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        os.path.dirname(ct.__file__),
+        copy,
+        ignore=shutil.ignore_patterns("*.so", "*.pyd"),
+        copy_function=shutil.copyfile,
+    )
     (tmp_path / "torch.py").write_text("raise ImportError")  # it is optional, and slow to import
     return copy
 

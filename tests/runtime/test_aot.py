@@ -10,21 +10,23 @@ import pytest
 
 import tilejit
 from tests.support import ROOT
+from tests.support.platforms import IS_WINDOWS
 from tilejit.runtime.aot import export
 from tilejit.runtime.jit.cache import build_id
 
 EXAMPLES = ROOT / "examples"
 ADD = EXAMPLES / "triton_add.mlir"
-PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def needs(*tools):
-    missing = [tool for tool in tools if not shutil.which(tool)]
+    missing = [tool for tool in tools if IS_WINDOWS or not shutil.which(tool)]  # as POSIX has them
     return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
 
 
 def run(*command, cwd, status=0, **variables):
     environment = {**os.environ, "PATH": PATH, **variables}
+    command = (sys.executable, "-m", *command) if command[0] == "tilejit" else command
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done.stdout + done.stderr
@@ -142,7 +144,8 @@ def test_awkward_names_and_every_scalar_reach_c(tmp_path):
         (["-o", "k.o", "--cpu", "pentium9"], "unknown CPU 'pentium9'"),
         (["-o", "k.o", "--target", "riscv64-linux-gnu"], "cannot generate code for"),
         (["-o", "k.o", "--header", "k.o"], "different files"),
-        (["-o", "k.so"], "cannot run the linker"),
+        (["-o", "k.so"], "only an object file" if IS_WINDOWS else "cannot run the linker"),
+        (["-o", "k.dll"], "only an object file"),
     ],
 )
 def test_a_bad_request_writes_nothing(tmp_path, args, message):
@@ -158,7 +161,11 @@ def test_entries_that_c_cannot_tell_apart_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("triple", "magic"),
-    [("arm64-apple-macos", b"\xcf\xfa\xed\xfe"), ("x86_64-linux-gnu", b"\x7fELF")],
+    [
+        ("arm64-apple-macos", b"\xcf\xfa\xed\xfe"),
+        ("x86_64-linux-gnu", b"\x7fELF"),
+        ("x86_64-pc-windows-msvc", b"\x64\x86"),
+    ],
 )
 def test_objects_have_the_targets_format(tmp_path, triple, magic):
     export(tilejit.load(ADD), str(tmp_path / "k.o"), triple=triple)

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 import tilejit
 from tests.support import ROOT
 from tests.support.ir_kernels import adder, check_adder
+from tests.support.platforms import IS_ROOT, IS_WINDOWS, needs_posix
 from tilejit.runtime.jit import cache, llvm
 
 
@@ -45,7 +47,8 @@ def test_a_folder_that_cannot_be_made_is_no_error(folder):
     assert cache.usage() == (0, 0)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+@needs_posix("modes")
+@pytest.mark.skipif(IS_ROOT, reason="root can write anywhere")
 def test_a_read_only_folder_is_no_error(folder):
     folder.mkdir(0o500)
     check_adder(adder(2), 2)
@@ -70,11 +73,13 @@ def run(prelude):
     return subprocess.Popen([sys.executable, "-B", "-c", script], cwd=ROOT)
 
 
+@needs_posix("limits on a file's size")
 def test_a_full_disk_is_no_error(folder):
     assert run("resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))").wait(120) == 0
     assert cache.usage() == (0, 0)
 
 
+@needs_posix("limits on a file's size")
 def test_eight_processes_share_a_folder_while_some_die_writing(folder):
     # Past this limit the kernel kills the process in the middle of its write.
     dying = "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
@@ -111,7 +116,7 @@ def pipe_in_place_of(entry):
     os.mkfifo(entry)
 
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+as_root = pytest.mark.skipif(not IS_ROOT, reason="only root can give a file away")
 
 
 @pytest.mark.parametrize(
@@ -128,6 +133,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a fil
         pytest.param(lambda entry: os.chown(entry.parent, 12345, -1), marks=as_root),
     ],
 )
+@needs_posix("modes")
 def test_code_that_another_user_could_have_written_is_not_loaded(folder, expose, monkeypatch):
     check_adder(adder(2), 2)
     assert compilations(monkeypatch) == 0
@@ -135,9 +141,34 @@ def test_code_that_another_user_could_have_written_is_not_loaded(folder, expose,
     assert compilations(monkeypatch) == 1
 
 
+def let_everyone_write(path):
+    if not IS_WINDOWS:
+        return path.chmod(0o777)
+    api, descriptor, access_list = ctypes.windll.advapi32, ctypes.c_void_p(), 4
+    api.ConvertStringSecurityDescriptorToSecurityDescriptorW(
+        "D:(A;;FA;;;WD)", 1, ctypes.byref(descriptor), None
+    )
+    assert api.SetFileSecurityW(str(path), access_list, descriptor)
+
+
+def test_an_entry_that_everyone_may_write_is_not_loaded(folder, monkeypatch):
+    check_adder(adder(2), 2)
+    let_everyone_write(*folder.iterdir())
+    assert compilations(monkeypatch) == 1
+
+
+def test_an_entry_that_another_process_has_open_is_no_error(folder, monkeypatch):
+    check_adder(adder(2), 2)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(b"damaged")
+    with open(entry, "rb"):
+        check_adder(adder(2), 2)
+    assert list(folder.iterdir()) == [entry]
+
+
 def test_a_shared_folder_gets_no_entries_and_one_warning(folder, caplog):
     folder.mkdir()
-    folder.chmod(0o777)
+    let_everyone_write(folder)
     check_adder(adder(2), 2)
     check_adder(adder(3), 3)
     assert not any(folder.iterdir())

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from tests.support.platforms import needs_posix
+
 # Large libraries, such as torch's for CUDA, leave small holes gigabytes from the next free range.
 SCRIPT = """
 import mmap, numpy as np, tilejit
@@ -29,6 +31,7 @@ for hole in above[-200::10]:
 """
 
 
+@needs_posix("mapping of pages that nothing may touch")
 def test_code_finds_its_constants_in_a_fragmented_address_space():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

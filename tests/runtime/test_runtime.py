@@ -17,6 +17,7 @@ import pytest
 import tilejit
 from tests.support import ROOT
 from tests.support.ir_kernels import ENDLESS, TURNS, adder, check_adder, compiled
+from tests.support.platforms import IS_WINDOWS
 from tilejit import settings
 from tilejit.system.cpu import cpu_quota
 
@@ -52,8 +53,12 @@ def output_of(process):
 @pytest.mark.parametrize("blocks", [1, 100_000])
 def test_ctrl_c_stops_an_endless_kernel_and_the_next_launch_works(blocks):
     process = start(f"""
+        import signal, threading
         kernel = compiled(ENDLESS)
         launch = kernel.bind({blocks}, (), progress=lambda *_: print("running", flush=True))
+        if {IS_WINDOWS}:  # where a console's Ctrl-C also arrives on a thread of its own
+            kernel.launch(0)
+            threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         try:
             kernel.run(launch)
         except KeyboardInterrupt:
@@ -61,21 +66,22 @@ def test_ctrl_c_stops_an_endless_kernel_and_the_next_launch_works(blocks):
             print("recovered")
     """)
     assert process.stdout.readline() == "running\n"
-    process.send_signal(signal.SIGINT)
+    if not IS_WINDOWS:
+        process.send_signal(signal.SIGINT)
     assert output_of(process).endswith("recovered\n")
 
 
 def test_a_signal_handler_that_returns_leaves_the_kernel_running():
     process = start("""
-        import signal
+        import signal, threading
         turn = np.array([-1], np.int32)
         def release(*_):
             check_adder(adder())  # a launch inside a launch
             turn[0] = 0
         kernel = compiled(TURNS)
         kernel.launch(0, turn, -1)
-        signal.signal(signal.SIGALRM, release)
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        signal.signal(signal.SIGTERM, release)
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()
         kernel.launch(3, turn, -1)
         print(turn[0])
     """)
@@ -166,7 +172,7 @@ def test_many_python_threads_compile_and_launch_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["spawn"] if IS_WINDOWS else ["fork", "spawn"])
 def test_a_child_process_launches_on_threads_of_its_own(method):
     kernel = adder()
     check_adder(kernel)

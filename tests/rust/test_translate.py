@@ -19,7 +19,7 @@ def test_it_has_the_names_and_loops_of_the_python():
     text = unformatted(ports.module_of(ports.row_sums).entries)
     assert "fn row_sums(values: *mut f32, values_size0: i32, values_size1: i32," in text
     assert re.search(r"let mut total: .*\nfor step in 0i32\.\.", text)
-    assert "let piece: " in text and "total = total + piece * " in text
+    assert "total = fma(piece, " in text and "if row < values_size0 {" in text
     assert "exp(" not in text and "return" not in text
     assert "values: &Tensor<f32>, sums: &mut Tensor<f32>, scale: f32" in text
 

@@ -5,9 +5,15 @@ import mmap
 
 import numpy as np
 
-_mprotect = ctypes.CDLL(None).mprotect
+from tests.support.platforms import IS_WINDOWS
 
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+def _forbid_access(address, size):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if IS_WINDOWS:
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, 0) == 0
 
 
 def whole_numbers(*shape, dtype=np.float32):
@@ -35,5 +41,5 @@ def between_guard_pages(size: int, dtype: np.dtype, at_end: bool) -> np.ndarray:
     inner = -(-length // page) * page
     raw = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for start in (0, page + inner):
-        assert _mprotect(raw.ctypes.data + start, page, 0) == 0
+        _forbid_access(raw.ctypes.data + start, page)
     return raw[page + (inner - length) * at_end :][:length].view(dtype)

@@ -21,6 +21,7 @@ from tilejit.system.private import make_private_folder
 
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:\n]*: (.*)$", re.MULTILINE)
 _PLACE = re.compile(r"at line (\d+) of (.*)$", re.MULTILINE)
+_PLACEHOLDER = "__$dummy_kernel"  # which NVRTC puts in a module that has no other
 _MOST_LINES_SHOWN = 12
 
 
@@ -99,6 +100,7 @@ def read_cpp(text: str, file: str, entry: str | None = None) -> Module:
     text = without_host_functions(text)
     bytecode, _ = _compile(text, file, expression, "--tile-only")
     module = parse(bytecode, file) if bytecode else Module("", file)
+    module.functions = [each for each in module.functions if each.name != _PLACEHOLDER]
     if not module.entries:
         note = "a template needs its arguments, as in --entry 'add<float, 64>'"
         raise LaunchError("it has no __tile_global__ function to launch", Location(file), [note])

@@ -41,12 +41,7 @@ def _attrs(op: Op) -> dict[str, Any]:
     }
     if "inbounds" in attrs:
         attrs["inbounds"] = tuple(map(bool, attrs["inbounds"])) if any(attrs["inbounds"]) else ()
-    hints = attrs.pop("optimization_hints", None) or {}
-    if len(hints) == 1:  # front ends file an access's hints under whichever GPU they compile for
-        return {
-            f"hint {key}": value for group in hints.values() for key, value in group.items()
-        } | attrs
-    return flat_hints(hints) | attrs
+    return flat_hints(attrs.pop("optimization_hints", None)) | attrs
 
 
 class Flow:

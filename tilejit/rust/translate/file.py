@@ -45,7 +45,7 @@ def _attribute(function: Function) -> str:
         if given := [f"{key} = {int(hints[key])}," for key in _ENTRY_HINTS if key in hints]:
             groups.append(f"{syntax.identifier(gpu)} = ({' '.join(given)}),")
     hinted = f", optimization_hints = ({' '.join(groups)})" if groups else ""
-    return f"#[cutile::entry(unchecked_accesses = true{hinted})]"
+    return f"#[allow(unsafe_op_in_unsafe_fn)]\n#[cutile::entry(unchecked_accesses = true{hinted})]"
 
 
 def _kernel(function: Function, name: str) -> str:
@@ -155,7 +155,7 @@ def unformatted(entries: Sequence[Function], buffers: Sequence[Buffer] = ()) -> 
     return "\n\n".join([
         f"// Translated from Tile IR by tilejit, for cutile {syntax.CRATE_VERSION}.",
         _imports("".join(launchers).replace("\n", ",")),
-        "#[cutile::module]\npub mod kernels {\n#![allow(unsafe_op_in_unsafe_fn)]\n"
+        "#[cutile::module]\npub mod kernels {\n"
         f"use cutile::core::*;\n{extras}\n{body}\n}}",
         *launchers,
     ]) + "\n"  # fmt: skip

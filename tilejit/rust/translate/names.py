@@ -18,6 +18,7 @@ from tilejit.launch import Buffer
 from tilejit.rust.translate.syntax import identifier
 
 _SIGNATURE = re.compile(r"_Kt\d+(_.*)?$")  # which cuTile adds to a kernel's name
+_FILLS = ("constant", "splat")
 _GENERATED = re.compile(r"(arg|cst_?|c|v)?[\d_#.]*")
 
 
@@ -104,11 +105,14 @@ def name_values(function: Function) -> None:
                     op.results and isinstance(op.result.type, t.TileType) and op.name != "assume"
                 )
                 if is_tile and (len(pairs) == 1 or holds(expression, place)):
+                    if op.name in _FILLS and isinstance(expression, ast.BinOp | ast.Compare):
+                        continue  # an operand, which may have been moved out of the loop
                     last[block, statement, place.caller, name] = depth, op.result
     used = {value for op in function.body.walk() for value in op.inputs}
     for (*_, name), (_, value) in sorted(last.items(), key=lambda item: -item[1][0]):
         several = value.op.results if value.op and value.op.name.startswith("get_") else [value]
         next((each for each in several if each in used), value).name = name
+    _drop_needless_names(function)
     for site in reversed(list(sites(function.body))):  # a carried value is named in its loop
         for given, taken in control_edges(site):
             for source, target in zip(given, taken, strict=False):
@@ -118,3 +122,18 @@ def name_values(function: Function) -> None:
             carried_arguments(loop), loop.operands["initValues"], strict=True
         ):
             argument.name = first.name or argument.name
+
+
+def _drop_needless_names(function: Function) -> None:
+    """Of constants that are only steps or paddings, which are written as numbers."""
+    ops = list(function.body.walk())
+    groups = (
+        group
+        for op in ops
+        for role, group in op.operands.items()
+        if role not in ("step", "paddingValue")
+    )
+    read = {value for group in groups for value in group}
+    for op in ops:
+        if op.name == "constant" and op.result not in read:
+            op.result.name = ""

@@ -9,10 +9,18 @@ from tilejit.ir import types as t
 from tilejit.ir.effects import is_pointer
 from tilejit.ir.match import constant_of, is_splat
 from tilejit.ir.nodes import Block, Function, Op, Value
+from tilejit.ir.walk import blocks_of
 from tilejit.rust.translate.syntax import refusal
 
 _EXITS = ("break", "continue", "return")
 _NEUTRAL = {"addi": 0, "subi": 0, "ori": 0, "xori": 0, "muli": 1, "divi": 1, "andi": -1}
+_PREDICATE = "comparison_predicate"
+_PAIRS = (
+    ("equal", "not_equal"),
+    ("less_than", "greater_than_or_equal"),
+    ("greater_than", "less_than_or_equal"),
+)
+_OPPOSITES = {a: b for pair in _PAIRS for a, b in (pair, pair[::-1])}
 _MOST_COPIED = 20_000  # ops: each `if` that can both leave and go on doubles those after it
 
 
@@ -114,6 +122,25 @@ def _changes_nothing(op: Op) -> bool:
     return op.name in ("reshape", "broadcast", "bitcast") and op.result.type == op["source"].type
 
 
+def _invert_empty_branches(block: Block) -> None:
+    """Rust's `!` is not in the crate, so the comparison turns."""
+    for op in block.ops[:]:
+        test = op["condition"].op if op.name == "if" and not op.results else None
+        is_empty = test and [each.name for each in op.regions[0].ops] in ([], ["yield"], ["return"])
+        if (
+            test
+            and test.name == "cmpi"
+            and is_empty
+            and len(op.regions[1].ops) > len(op.regions[0].ops)
+        ):
+            (opposite,) = _copied([test], {})
+            opposite.attrs = {**test.attrs, _PREDICATE: _OPPOSITES[test.attrs[_PREDICATE]]}
+            block.ops.insert(block.ops.index(op), opposite)
+            op.operands["condition"], op.regions = opposite.results, op.regions[::-1]
+
+
 def prepare(function: Function) -> None:
     _simplify(function)
     _restructure(function.body, False, [_MOST_COPIED])
+    for block in blocks_of(function):
+        _invert_empty_branches(block)

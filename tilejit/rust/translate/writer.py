@@ -143,7 +143,7 @@ class Writer:
             "initValues", []
         ).count(value):
             return True  # straight into a variable
-        return not value.name and len(code.text) <= _LONGEST_INLINED and not user.op.regions[1:]
+        return not value.name and len(code.text) <= _LONGEST_INLINED
 
     def code(self, value: Value) -> Code:
         return self._codes[value]
