@@ -14,7 +14,7 @@ PACKAGES_rust = -e '.[cutile,test,rust,cpp]'
 PACKAGES_lint = -e '.[lint]'
 PACKAGES_bench = -e '.[cutile,bench]' $(TORCH)
 
-.PHONY: demo test test-slow test-torch test-rust test-wine sweep lint bench clean
+.PHONY: demo test test-slow test-torch test-rust test-wine test-aarch64 sweep lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tilejit run examples/softmax.mlir
@@ -39,6 +39,10 @@ test-rust: .venv-rust/ready
 test-wine:
 	PYTHON=$(PYTHON) bash tools/wine.sh $(WINE_ARGS)
 
+# The same for AArch64, under qemu-user. It also needs the C library of that CPU.
+test-aarch64:
+	PYTHON=$(PYTHON) bash tools/aarch64.sh
+
 # Generated kernels, of which `test` checks only a few.
 sweep: .venv-test/ready
 	.venv-test/bin/python -m tests.support.generated.sweep $(SWEEP_ARGS)
@@ -53,7 +57,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-torch .venv-rust .venv-wine .venv-lint .venv-bench build tilejit.egg-info
+	rm -rf .venv-* build tilejit.egg-info
 
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 # Python compiles the few modules that are imported; pip would compile them all, for minutes.

@@ -259,10 +259,10 @@ def test_files_that_are_not_plain_arrays_are_refused_and_never_unpickled(tmp_pat
     assert not sign.exists()
     np.save(path, np.zeros(4, complex))
     assert "holds complex128" in refusal(copying(), "--arg", path)
-    whole = path.read_bytes()
+    whole, path = path.read_bytes(), tmp_path / "damaged.npy"
     path.write_bytes(whole.replace(b"(4,), }" + b" " * 12, b"(4000000000000,), }"))
     assert "shorter than its header says" in refusal(copying(), "--arg", path)
-    path.write_bytes(whole.replace(b"}", b"("))
+    (path := tmp_path / "garbled.npy").write_bytes(whole.replace(b"}", b"("))
     assert "cannot read" in refusal(copying(), "--arg", path)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def cargo_run(tmp_path):
 def test_the_example(cargo_run):
     done = cargo_run(EXAMPLE, TILEJIT_PROFILE="1", TILEJIT_CHECK="all")
     assert done.stdout == "add: right\nsoftmax: right\nmatmul: right\n", done.stderr
-    assert "matmul_entry (main.rs:" in done.stderr
+    assert "matmul_entry (tiles.rs:" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -143,10 +144,10 @@ def test_a_sample_of_every_form_of_op(tmp_path):
 
 def test_a_generic_kernel_written_by_hand_is_read():
     result = invoke(
-        "dump", EXAMPLE / "src" / "main.rs", "--stage=tile", "--entry=matmul<64, 32, 16>"
+        "dump", EXAMPLE / "src" / "tiles.rs", "--stage=tile", "--entry=matmul<64, 32, 16>"
     )
     assert "tile<64x16xf32>, tile<16x32xf32>, tile<64x32xf32>" in result.stdout, result.stderr
-    result = invoke("verify", EXAMPLE / "src" / "main.rs")
+    result = invoke("verify", EXAMPLE / "src" / "tiles.rs")
     assert result.exit_code == 2 and "add needs generic arguments" in result.stderr
 
 
@@ -156,3 +157,13 @@ def test_a_compiler_error_names_the_line(tmp_path):
     port.write_text((text := port.read_text()).replace("exp(", "expo("))
     result, line = invoke("diff", SOFTMAX, port), text[: text.index("exp(")].count("\n") + 1
     assert result.exit_code == 2 and result.stderr.startswith(f"{port}:{line}:")
+
+
+def test_the_port_in_the_docs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "porting.md").read_text().partition("## What `translate`")[0]
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})
+    printed, written = capsys.readouterr().out, (tmp_path / "gemm.rs").read_text()
+    assert printed.startswith("equivalent\n") and printed.endswith("different: 1 difference\n")
+    shown = re.search(r"(?s)```rust\n(.*?)```", page)[1]
+    assert "".join(shown.split()) in "".join(written.replace("1.0f32", "0.0f32").split())
