@@ -19,7 +19,9 @@ def speed_against_python(size: int) -> float:
     places = np.arange(size * size).reshape(size, size)
     a, b = ((places % period - 3).astype(np.float32) for period in (7, 11))
     out, folder, pipe = np.empty_like(a), Path(__file__).with_name("rust"), subprocess.PIPE
-    with subprocess.Popen([*CARGO, str(size)], cwd=folder, stdin=pipe, stdout=pipe, text=True) as rust:
+    with subprocess.Popen(
+        [*CARGO, str(size)], cwd=folder, stdin=pipe, stdout=pipe, text=True
+    ) as rust:
 
         def ask(line: str = "") -> str:
             assert rust.stdin and rust.stdout
@@ -29,7 +31,9 @@ def speed_against_python(size: int) -> float:
         gemm(a, b, out)
         np.testing.assert_array_equal(out, a @ b)
         assert int(ask("sum")) == (places % 13 * out.astype(np.int64)).sum()
-        best = race({"rust": Side(ask), "python": Side(lambda: gemm(a, b, out))}, Effort(7, 0.5, 0.02))
+        best = race(
+            {"rust": Side(ask), "python": Side(lambda: gemm(a, b, out))}, Effort(7, 0.5, 0.02)
+        )
     return best["python"] / best["rust"]
 
 

@@ -38,8 +38,8 @@ site=$home/python/Lib/site-packages
 wheel=$(echo "$home"/wheel/*.whl)
 if [[ ! -e $home/ready ]]; then
     # pip reads markers for this system, so it would leave out what pytest needs on Windows.
-    "${pip[@]}" install "${for_windows[@]}" --target "$site" "$wheel[cutile]" colorama \
-        coverage "dask[array,distributed]" hypothesis mpmath pytest pytest-timeout pytest-xdist
+    "${pip[@]}" install "${for_windows[@]}" --target "$site" "${wheel}[cutile]" colorama \
+        coverage hypothesis mpmath pytest pytest-timeout pytest-xdist
     touch "$home/ready"
 fi
 "${pip[@]}" install "${for_windows[@]}" --target "$site" --no-deps --upgrade "$wheel"

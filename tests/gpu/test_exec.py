@@ -47,7 +47,7 @@ def test_child_processes_inherit_the_disguise(tmp_path):
 
         if __name__ == "__main__":
             work(0)
-            for method in ("spawn", "fork"):
+            for method in ("spawn", "spawn" if sys.platform == "win32" else "fork"):
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     print(pool.map(work, [1, 2]), flush=True)
             subprocess.run([sys.executable, "-c", "import script; print(script.work(3))"])

@@ -7,8 +7,10 @@ import sys
 import pytest
 
 from tests.support import ROOT
+from tests.support.platforms import needs_posix
 
 
+@needs_posix("limit on a process's memory")
 def test_mutated_inputs_are_refused_or_compile(tmp_path):
     pytest.importorskip("cuda.tile")
     command = [sys.executable, ROOT / "tools/fuzz_inputs.py", "--count=400", "--failures", tmp_path]

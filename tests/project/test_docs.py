@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -12,7 +13,8 @@ from tests.support.cli import invoke
 
 @pytest.fixture(autouse=True)
 def scratch_checkout(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    built = shutil.ignore_patterns("target", "__pycache__")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", False, built, shutil.copyfile)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILEJIT_CACHE_DIR", str(tmp_path / "cache"))
 

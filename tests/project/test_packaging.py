@@ -13,9 +13,11 @@ SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools
 
 def source_files():
     """Each with the package that it belongs to."""
+    links = {ROOT.joinpath(*package.split(".")) for package in SETUP["package-dir"]}
     for package, folder in SETUP["package-dir"].items():
         for path in (ROOT / folder).rglob("*"):
-            if path.is_file() and "__pycache__" not in path.parts:
+            is_link = path in links  # which Git for Windows checks out as a file
+            if path.is_file() and not is_link and "__pycache__" not in path.parts:
                 yield ".".join([package, *path.relative_to(ROOT / folder).parts[:-1]]), path
 
 

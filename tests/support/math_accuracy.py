@@ -35,6 +35,10 @@ MPMATH = {
 def reference(name, arrays, wide):
     with np.errstate(all="ignore"):
         operands = [a.astype(wide) if a.dtype.kind != "i" else a for a in arrays]
+        # Widening makes a signalling NaN quiet, but long double may be no wider.
+        operands = [
+            a if a.dtype.kind == "i" else np.where(np.isnan(a), np.nan, a) for a in operands
+        ]
         return (NUMPY.get(name) or getattr(np, name))(*operands)
 
 
@@ -60,6 +64,9 @@ def errors(name, arrays, results):
 
 
 def exact_error(name, operands, result):
+    if name == "atan2":  # mpmath has no -0; the caller checks the sign
+        y, x = operands
+        operands, result = (abs(y), x if y or x or not np.signbit(x) else x - 1), abs(result)
     with mpmath.workprec(120):
         function = MPMATH.get(name) or getattr(mpmath, name)
         return abs(function(*(mpmath.mpf(x.item()) for x in operands)) - result.item())

@@ -74,6 +74,8 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
             return read_stream(file, name)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
+        if os.path.isdir(name):  # Windows says "Permission denied"
+            reason = "Is a directory"
         raise ParseError(f"cannot read the file: {reason}", Location(name)) from None
 
 
