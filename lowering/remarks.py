@@ -61,6 +61,10 @@ class Missed(Exception):
     def __init__(self, op: Op | None, reason: str) -> None:
         self.op, self.reason = op, reason
 
+    def forget_frames(self) -> None:
+        """From Python 3.12, a generator that catches it makes a cycle with the launch's arrays."""
+        self.__traceback__ = None
+
 
 def require(condition: object, op: Op | None, reason: str) -> None:
     if not condition:
@@ -110,3 +114,4 @@ class Remarks:
             yield
         except Missed as miss:
             self.missed(name, miss.op, miss.reason)
+            miss.forget_frames()

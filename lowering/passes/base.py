@@ -52,6 +52,7 @@ class Pass:
             yield
         except Missed as miss:
             self.misses.append((miss.op or op, miss.reason))
+            miss.forget_frames()
 
     def require_any(self, found: object, otherwise: str) -> None:
         require(found, *(self.misses[0] if self.misses else (None, otherwise)))

@@ -299,6 +299,18 @@ def test_a_launch_is_repeated_only_for_the_same_arrays_and_keeps_none():
     assert alive() is None
 
 
+def test_a_first_launch_frees_its_arrays_without_a_collection():
+    x, out = np.ones(1000, np.float32), np.zeros(1000, np.float32)
+    alive = weakref.ref(out)
+    gc.disable()
+    try:
+        adder(17).launch(16, x, out, 1000)
+        del out
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("element", ["i1", "i32"])
 def test_a_view_that_runs_against_its_array_is_still_checked(element):
     tensor = "tensor_view<8xf32, strides=[?]>"
