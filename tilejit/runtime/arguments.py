@@ -88,8 +88,8 @@ def view_array(array: Any, name: str) -> tuple[Buffer, str] | None:
         if not isinstance(array, np.ndarray):
             if (host := _imitated_array(array)) is not None:
                 return view_array(host, name)
-            if not hasattr(array, "__dlpack__"):
-                return None
+            if not hasattr(array, "__dlpack__") or isinstance(array, np.generic):
+                return None  # from NumPy 2.6 a scalar has that method too
             from tilejit.runtime.dlpack import view_dlpack
 
             return _checked(*view_dlpack(array, name, is_imitated(array)))
