@@ -152,7 +152,8 @@ def test_a_loop_over_few_columns_stops_at_its_last_step(monkeypatch):
 @pytest.mark.parametrize("form", ["plain", "apart"])
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_transposed_matrix_is_read_in_place_up_to_its_very_edge(form, rows, monkeypatch):
-    for n in (5, 32 + 7, 32 + 8, 32 + 9, 32 + 16, 32 + 21, 32 + 31):
+    fewest = HOST.lanes // 2 + 1  # or the tile would shrink to less than a vector
+    for n in (fewest, 32 + 7, 32 + 8, 32 + 9, 32 + 16, 32 + 21, 32 + 31):
         x, initial = normal(rows, 2048), normal(rows, n)
         for at_end in (False, True):
             weight = between_guard_pages(n * 2048, np.dtype(np.float32), at_end).reshape(n, 2048)
