@@ -38,6 +38,22 @@ class Backend(NamedTuple):
     def run(self, example: Example) -> np.ndarray:
         return self.to_host(example.run(self.to_device, self.stream))
 
+    def corner_cases(self) -> dict[str, str]:
+        """Each one's values, or the type of its error: a GPU may lack an element type."""
+        import cuda.tile as ct
+
+        from examples.corner_cases import CASES
+
+        outcomes = {}
+        for name, case in CASES.items():
+            arrays = tuple(self.to_device(array.copy()) for array in case.arrays)
+            try:
+                ct.launch(self.stream, (1,), case.kernel, arrays)
+                outcomes[name] = str(self.to_host(arrays[-1]).ravel().tolist())
+            except Exception as error:
+                outcomes[name] = type(error).__name__
+        return outcomes
+
 
 def cupy_backend() -> Backend:
     import cupy
@@ -88,8 +104,8 @@ def digest(example: Example) -> str:
     return hashlib.sha256(b"".join(x.astype("<f4").tobytes() for x in example.inputs())).hexdigest()
 
 
-def record(path: Path, backend: Backend) -> int:
-    header = {
+def record(path: Path, backend: Backend, with_corner_cases: bool) -> int:
+    header: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "backend": backend.description,
@@ -97,6 +113,8 @@ def record(path: Path, backend: Backend) -> int:
         "inputs": {name: digest(example) for name, example in EXAMPLES.items()},
     }
     arrays: dict[str, Any] = {name: backend.run(example) for name, example in EXAMPLES.items()}
+    if with_corner_cases:
+        header["corner cases"] = backend.corner_cases()
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with unfinished.open("wb") as file:
@@ -108,8 +126,14 @@ def record(path: Path, backend: Backend) -> int:
     return 0
 
 
-def read_record(path: Path) -> tuple[str, dict[str, str], dict[str, np.ndarray]]:
-    """The backend that made it, the digest of each example's inputs, and each one's result."""
+class Record(NamedTuple):
+    backend: str
+    digests: dict[str, str]  # of each example's inputs
+    results: dict[str, np.ndarray]
+    corner_cases: dict[str, str]
+
+
+def read_record(path: Path) -> Record:
     try:
         with np.load(path, allow_pickle=False) as file:
             header = json.loads(str(file["header"]))
@@ -117,13 +141,22 @@ def read_record(path: Path) -> tuple[str, dict[str, str], dict[str, np.ndarray]]
                 found = f"{header['format']} version {header['version']}"
                 raise Problem(f"{path} is {found}; this script reads {FORMAT} version {VERSION}")
             results = {name: file[name].astype(np.float64) for name in header["inputs"]}
-            return header["backend"], dict(header["inputs"]), results
+            corner_cases = dict(header.get("corner cases", {}))
+            return Record(header["backend"], dict(header["inputs"]), results, corner_cases)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise Problem(f"{path} is not a parity record, or is damaged") from None
 
 
+def list_differences(recorded: dict[str, str], found: dict[str, str]) -> None:
+    names = [name for name in found if name in recorded]
+    different = [name for name in names if found[name] != recorded[name]]
+    for name in different:
+        print(f"{name}\n    recorded: {recorded[name]}\n    here:     {found[name]}")
+    print(f"{len(names) - len(different)} of {len(names)} corner cases are the same")
+
+
 def check(path: Path, backend: Backend) -> int:
-    recorder, digests, results = read_record(path)
+    recorder, digests, results, corner_cases = read_record(path)
     print(f"{backend.description} against the record of {recorder}")
     agreed = 0
     for name, example in EXAMPLES.items():
@@ -136,6 +169,8 @@ def check(path: Path, backend: Backend) -> int:
         verdict = "identical" if error == 0 else "close" if error <= allowed else "DIFFERENT"
         print(f"{name:24}{verdict:10} error {error:.1e}, allowed {allowed:.0e}")
     print(f"{agreed} of {len(EXAMPLES)} agree")
+    if corner_cases:
+        list_differences(corner_cases, backend.corner_cases())
     return 0 if agreed == len(EXAMPLES) else 1
 
 
@@ -144,10 +179,13 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("action", choices=["record", "check"])
     parser.add_argument("file", type=Path, help="the record, a .npz file")
     parser.add_argument("--backend", choices=BACKENDS, help="by default, the first that can run")
+    parser.add_argument("--corner-cases", action="store_true", help="record those too")
     options = parser.parse_args(argv)
     try:
-        action = record if options.action == "record" else check
-        return action(options.file, open_backend(options.backend))
+        backend = open_backend(options.backend)
+        if options.action == "record":
+            return record(options.file, backend, options.corner_cases)
+        return check(options.file, backend)
     except (Problem, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

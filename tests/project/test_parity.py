@@ -57,6 +57,23 @@ def test_a_wrong_value_a_nan_and_other_inputs_each_fail(record, tmp_path, capsys
     assert failed == {"gemm": "DIFFERENT", "softmax": "DIFFERENT", "row_sum": "NOT"}
 
 
+@pytest.mark.slow
+def test_the_engines_agree_on_the_corner_cases_and_a_difference_is_listed(tmp_path, capsys):
+    record = tmp_path / "corners.npz"
+    assert parity.main(["record", str(record), "--backend", "interp", "--corner-cases"]) == 0
+    outcomes = parity.read_record(record).corner_cases
+    assert [name for name, outcome in outcomes.items() if not outcome.startswith("[")] == []
+    assert outcomes["scatter to one address"] == "[15, 13, 14, -1]"
+
+    def change(header, _):
+        header["corner cases"]["float to bool"] = "[0]"
+
+    assert check(altered(record, tmp_path, change)) == 0
+    shown = capsys.readouterr().out
+    assert "float to bool\n    recorded: [0]\n" in shown
+    assert f"{len(outcomes) - 1} of {len(outcomes)} corner cases are the same" in shown, shown
+
+
 def test_a_later_version_is_refused(record, tmp_path, capsys):
     assert check(altered(record, tmp_path, lambda header, _: header.update(version=2))) == 2
     assert "version 2" in capsys.readouterr().err
@@ -75,6 +92,6 @@ def test_an_imitated_gpu_is_never_recorded_as_a_real_one(library, tmp_path):
         pytest.importorskip("torch")
     script = [parity.__file__, "record", tmp_path / "record.npz", "--backend", library]
     subprocess.run([sys.executable, "-m", "tilejit", "exec", *script], check=True)
-    recorder, _, results = parity.read_record(tmp_path / "record.npz")
+    recorder, _, results, _ = parity.read_record(tmp_path / "record.npz")
     assert "tilejit" in recorder
     np.testing.assert_array_equal(results["vector_add"], EXAMPLES["vector_add"].expected())
