@@ -10,6 +10,9 @@ from tilejit.errors import LaunchError
 from tilejit.harness.storage import Array, from_bits, to_bits, to_numbers
 from tilejit.ir import types as t
 
+_TOO_SHORT = "it is shorter than its header says"
+_PAST_THE_END = 8  # ERROR_NOT_ENOUGH_MEMORY, from a read-only mapping longer than its file
+
 
 def read_npy(path: str) -> Array:
     """The file's array, mapped, so that a damaged header cannot drive an allocation."""
@@ -23,13 +26,15 @@ def read_npy(path: str) -> Array:
     except LaunchError:
         raise
     except OSError as error:
-        raise LaunchError(f"cannot read {path}: {error.strerror or error}") from None
+        is_short = getattr(error, "winerror", None) == _PAST_THE_END
+        reason = _TOO_SHORT if is_short else error.strerror or str(error)
+        raise LaunchError(f"cannot read {path}: {reason}") from None
     except Exception as error:  # a damaged header fails in NumPy, `ast` or `tokenize`, many ways
         reason = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
         if "Python objects" in reason:
             reason = "it holds pickled objects, which tilejit never loads"
         elif "greater than file size" in reason:
-            reason = "it is shorter than its header says"
+            reason = _TOO_SHORT
         elif "'<f1'" in reason:
             reason = "NumPy cannot read float8_e5m2 back; save x.astype('float32') instead"
         raise LaunchError(f"cannot read {path}: {reason}") from None
