@@ -6,7 +6,7 @@ docs/optimizations.md says why each one is legal. The passes are named in passes
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from tilejit.ir.nodes import Op
@@ -61,14 +61,20 @@ class Missed(Exception):
     def __init__(self, op: Op | None, reason: str) -> None:
         self.op, self.reason = op, reason
 
-    def forget_frames(self) -> None:
-        """From Python 3.12, a generator that catches it makes a cycle with the launch's arrays."""
-        self.__traceback__ = None
-
 
 def require(condition: object, op: Op | None, reason: str) -> None:
     if not condition:
         raise Missed(op, reason)
+
+
+@contextlib.contextmanager
+def catch_missed(report: Callable[[Missed], None]) -> Iterator[None]:
+    """A `require` that fails inside ends the `with`, and goes to `report`."""
+    try:
+        yield
+    except Missed as miss:
+        report(miss)
+        miss.__traceback__ = None  # from Python 3.12 it is a cycle that holds the launch's arrays
 
 
 class Remark(NamedTuple):
@@ -107,11 +113,6 @@ class Remarks:
             self.applied(name, op)
         return is_allowed
 
-    @contextlib.contextmanager
-    def attempt(self, name: str) -> Iterator[None]:
-        """A `require` that fails inside ends the `with`, and becomes a remark."""
-        try:
-            yield
-        except Missed as miss:
-            self.missed(name, miss.op, miss.reason)
-            miss.forget_frames()
+    def attempt(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """A `require` that fails inside becomes a remark."""
+        return catch_missed(lambda miss: self.missed(name, miss.op, miss.reason))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tilejit.ir.nodes import Function, Op
 from tilejit.lowering.analysis.function import Analyzed
 from tilejit.lowering.analysis.scalars import Scalars
 from tilejit.lowering.facts import Evaluate, LaunchFacts, Words
-from tilejit.lowering.remarks import Missed, require
+from tilejit.lowering.remarks import catch_missed, require
 
 T = TypeVar("T")
 # From the words of a repeated launch to those of the rewritten kernel; None if it does not fit.
@@ -45,14 +45,9 @@ class Pass:
             self._results[params] = Analyzed(self.kernel.module, self.apply(params))
         return self._results[params]
 
-    @contextlib.contextmanager
-    def candidate(self, op: Op | None = None) -> Iterator[None]:
+    def candidate(self, op: Op | None = None) -> contextlib.AbstractContextManager[None]:
         """A `require` that fails inside rules out only this one."""
-        try:
-            yield
-        except Missed as miss:
-            self.misses.append((miss.op or op, miss.reason))
-            miss.forget_frames()
+        return catch_missed(lambda miss: self.misses.append((miss.op or op, miss.reason)))
 
     def require_any(self, found: object, otherwise: str) -> None:
         require(found, *(self.misses[0] if self.misses else (None, otherwise)))
