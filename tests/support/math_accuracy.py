@@ -32,13 +32,14 @@ MPMATH = {
 }
 
 
+def _widened(array, wide):
+    """A cast alone leaves a NaN signalling where long double is no wider."""
+    return np.where(np.isnan(array), np.nan, array.astype(wide))
+
+
 def reference(name, arrays, wide):
     with np.errstate(all="ignore"):
-        operands = [a.astype(wide) if a.dtype.kind != "i" else a for a in arrays]
-        # Widening makes a signalling NaN quiet, but long double may be no wider.
-        operands = [
-            a if a.dtype.kind == "i" else np.where(np.isnan(a), np.nan, a) for a in operands
-        ]
+        operands = [_widened(a, wide) if a.dtype.kind != "i" else a for a in arrays]
         return (NUMPY.get(name) or getattr(np, name))(*operands)
 
 

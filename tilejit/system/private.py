@@ -59,7 +59,6 @@ def _opener(folder: int) -> Callable[[str, int], int]:
 def read_private(path: str, name: str) -> bytes:
     """A file of the folder at `path`, which is then marked as recently used."""
     if sys.platform == "win32":  # where an open file, and the folders above it, cannot be moved
-        os.stat(path)
         _check(is_private(path))  # also when the file is missing, so that the user is told
         with open(whole := os.path.join(path, name), "rb") as file:
             _check(is_private(path))
