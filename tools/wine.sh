@@ -38,6 +38,7 @@ site=$home/python/Lib/site-packages
 wheel=$(echo "$home"/wheel/*.whl)
 if [[ ! -e $home/ready ]]; then
     # pip reads markers for this system, so it would leave out what pytest needs on Windows.
+    # Dask is left out: its clusters hang under Wine.
     "${pip[@]}" install "${for_windows[@]}" --target "$site" "${wheel}[cutile]" colorama \
         coverage hypothesis mpmath pytest pytest-timeout pytest-xdist
     touch "$home/ready"
