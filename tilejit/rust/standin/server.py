@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -29,8 +30,9 @@ def main() -> None:
     memory.new_pages = SharedArena(*map(int, sys.argv[1:])).pages
     program = socket.socket(fileno=0)
     threading.Thread(target=_end_with, args=[program], daemon=True).start()
-    for request in program.makefile(encoding="ascii"):
-        program.sendall(f"{answer(request)}\n".encode())
+    with contextlib.suppress(ConnectionError):  # it may exit while one of its threads is asking
+        for request in program.makefile(encoding="ascii"):
+            program.sendall(f"{answer(request)}\n".encode())
 
 
 if __name__ == "__main__":
